@@ -1,0 +1,2 @@
+from opebounds.geometry.envelope import Envelope
+from opebounds.geometry.metric import Metric

@@ -1,0 +1,34 @@
+from typing import final
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats = NDArray[np.float64]
+
+@final
+class Runner:
+    def __new__(cls, threads: int, *, scalar: bool = False, route: str = "auto") -> Runner: ...
+
+@final
+class Index:
+    def __new__(
+        cls, points: _Floats, spec: tuple[str, list[float], str, float], runner: Runner
+    ) -> Index: ...
+    def neighbours(
+        self, queries: _Floats, k: int, upper: bool, budget: int | None, runner: Runner
+    ) -> _Floats: ...
+
+@final
+class Envelope:
+    def __new__(cls, index: Index, values: _Floats, runner: Runner) -> Envelope: ...
+    def bounds(
+        self,
+        queries: _Floats,
+        lipschitz: list[float],
+        nearest: bool,
+        tolerance: float,
+        runner: Runner,
+    ) -> _Floats: ...
+    def smallest_lipschitz(self, runner: Runner) -> float: ...
+
+def label_duplicates(points: _Floats, runner: Runner) -> NDArray[np.uint32]: ...

@@ -1,0 +1,1 @@
+"""Distances and the searches over them: the Python face of the Rust core."""

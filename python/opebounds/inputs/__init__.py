@@ -1,0 +1,1 @@
+"""Input, checked once at the edge and turned into typed arrays."""

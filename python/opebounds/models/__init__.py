@@ -1,0 +1,1 @@
+"""Models of the reward and of the logging policy."""
