@@ -10,10 +10,13 @@ fn core(criterion: &mut Criterion) {
     for (dim, rows) in [(2, 100_000), (5, 100_000), (8, 50_000), (32, 10_000)] {
         let mut rng = fastrand::Rng::with_seed(0);
         let data: Vec<f64> = (0..rows * dim).map(|_| rng.f64()).collect();
-        let (inside, outside): (Vec<&[f64]>, Vec<&[f64]>) = data.chunks(dim).partition(|x| x[0] < 0.7);
-        let values: Vec<f64> = inside.iter().map(|x| (3.0 * x[0]).sin() + x[1] * x[dim - 1]).collect();
+        let (inside, outside): (Vec<&[f64]>, Vec<&[f64]>) =
+            data.chunks(dim).partition(|x| x[0] < 0.7);
+        let values: Vec<f64> =
+            inside.iter().map(|x| (3.0 * x[0]).sin() + x[1] * x[dim - 1]).collect();
         let (inside, outside) = (inside.concat(), outside.concat());
-        let (points, queries) = (Points::new(&inside, dim).unwrap(), Points::new(&outside, dim).unwrap());
+        let (points, queries) =
+            (Points::new(&inside, dim).unwrap(), Points::new(&outside, dim).unwrap());
         let build = || Arc::new(Index::new(points, Metric::euclidean(dim), workers).unwrap());
         let index = build();
         let envelope = Envelope::new(index.clone(), &values, workers).unwrap();

@@ -10,9 +10,6 @@ use crate::search::{self, Cones, Nearest, Pair, Steepest, Sweep, cone};
 use crate::simd::Real;
 use crate::{Index, Points, Workers};
 
-/// Leaves that [`Method::Nearest`] visits at most, which keeps it near-linear in any dimension.
-const NEAREST_BUDGET: usize = 64;
-
 #[derive(Clone, Copy, Debug)]
 pub enum Method {
     /// Every point counts. The bounds may err outward by `tolerance`.
@@ -32,7 +29,11 @@ impl Envelope {
         let (has, needs) = (values.len(), index.rows());
         require!(has == needs, "there are {has} values for {needs} points");
         require!(in_range(values), "values must be finite and at most {LARGEST:e} in size");
-        Ok(Self { heights: Heights::new(&index, values, workers)?, index, caps: PerPrecision::default() })
+        Ok(Self {
+            heights: Heights::new(&index, values, workers)?,
+            index,
+            caps: PerPrecision::default(),
+        })
     }
 
     pub(crate) fn caps<F: Real>(&self, workers: Workers) -> Result<&Caps<F>> {
@@ -49,20 +50,36 @@ impl Envelope {
         workers: Workers,
     ) -> Result<()> {
         let sane = |&l: &f64| (0.0..=LARGEST).contains(&l) || l == f64::INFINITY;
-        require!(lipschitz.iter().all(sane), "L must lie between 0 and {LARGEST:e}, or be infinite");
-        require!(out.len() == queries.len() * lipschitz.len(), "the output needs a pair for each query and L");
+        require!(
+            lipschitz.iter().all(sane),
+            "L must lie between 0 and {LARGEST:e}, or be infinite"
+        );
+        require!(
+            out.len() == queries.len() * lipschitz.len(),
+            "the output needs a pair for each query and L"
+        );
         let queries = self.index.arrange(queries, workers)?;
         match method {
             _ if out.is_empty() => Ok(()),
             Method::Nearest => self.nearest(&queries, lipschitz, out, workers),
             Method::Exact { tolerance } => {
-                require!((0.0..=LARGEST).contains(&tolerance), "the tolerance must be finite and not negative");
+                require!(
+                    (0.0..=LARGEST).contains(&tolerance),
+                    "the tolerance must be finite and not negative"
+                );
                 self.exact(&queries, lipschitz, tolerance, out, workers)
             }
         }
     }
 
-    fn exact(&self, queries: &Cloud, lipschitz: &[f64], tolerance: f64, out: &mut [Pair], workers: Workers) -> Result<()> {
+    fn exact(
+        &self,
+        queries: &Cloud,
+        lipschitz: &[f64],
+        tolerance: f64,
+        out: &mut [Pair],
+        workers: Workers,
+    ) -> Result<()> {
         let (envelope, index, all) = (self, &*self.index, 0..queries.len());
         if let [lipschitz] = *lipschitz {
             if lipschitz == 0.0 {
@@ -70,14 +87,32 @@ impl Envelope {
                 return Ok(());
             }
             return index.metric.passes().iter().try_for_each(|&sides| {
-                search::run(index, &Cones { envelope, sides, lipschitz, tolerance }, queries, all.clone(), out, workers)
+                search::run(
+                    index,
+                    &Cones { envelope, sides, lipschitz, tolerance },
+                    queries,
+                    all.clone(),
+                    out,
+                    workers,
+                )
             });
         }
         let ordinary = |l: &f64| *l > 0.0 && l.is_finite();
-        let range = lipschitz.iter().copied().filter(ordinary).fold([f64::INFINITY, 0.0], |[a, b], l| [l.min(a), l.max(b)]);
+        let range = lipschitz
+            .iter()
+            .copied()
+            .filter(ordinary)
+            .fold([f64::INFINITY, 0.0], |[a, b], l| [l.min(a), l.max(b)]);
         let sweep = lipschitz.iter().filter(|l| ordinary(l)).count() > 3;
         for &sides in index.metric.passes().iter().filter(|_| sweep) {
-            search::run(index, &Sweep { envelope, sides, lipschitz, range, tolerance }, queries, all.clone(), out, workers)?;
+            search::run(
+                index,
+                &Sweep { envelope, sides, lipschitz, range, tolerance },
+                queries,
+                all.clone(),
+                out,
+                workers,
+            )?;
         }
         for (column, &l) in lipschitz.iter().enumerate().filter(|(_, l)| !(sweep && ordinary(l))) {
             let mut single = vec![[0.0; 2]; queries.rows()];
@@ -87,11 +122,23 @@ impl Envelope {
         Ok(())
     }
 
-    fn nearest(&self, queries: &Cloud, lipschitz: &[f64], out: &mut [Pair], workers: Workers) -> Result<()> {
+    fn nearest(
+        &self,
+        queries: &Cloud,
+        lipschitz: &[f64],
+        out: &mut [Pair],
+        workers: Workers,
+    ) -> Result<()> {
         let index = &*self.index;
         let mut found = vec![[0.0; 2]; queries.rows()];
         for &sides in index.metric.passes() {
-            let job = Nearest { index, k: 1, side: sides[0], budget: Some(NEAREST_BUDGET), as_rows: false };
+            let job = Nearest {
+                index,
+                k: 1,
+                side: sides[0],
+                budget: Some(index.budget()),
+                as_rows: false,
+            };
             search::run(index, &job, queries, 0..queries.len(), &mut found, workers)?;
             workers.fill(out, lipschitz.len(), |row, out| {
                 let [point, distance] = found[row];
@@ -109,7 +156,9 @@ impl Envelope {
     /// The steepest rise between two points. Rises within rounding of the values' size do not count.
     pub fn smallest_lipschitz(&self, workers: Workers) -> Result<f64> {
         let (index, heights) = (&*self.index, &self.heights);
-        let rise = |side_heights: &[f64; 2]| side_heights[Side::Lower as usize] + side_heights[Side::Upper as usize];
+        let rise = |side_heights: &[f64; 2]| {
+            side_heights[Side::Lower as usize] + side_heights[Side::Upper as usize]
+        };
         if rise(&heights.peak) <= heights.noise {
             return Ok(0.0);
         }
@@ -118,7 +167,14 @@ impl Envelope {
         let mut known = 0.0;
         // Each round starts from the slope that a smaller sample found, and so prunes from the first query.
         for sample in [8, points / 256, points / 16, points] {
-            search::run(index, &Steepest { envelope: self, known }, &index.cloud, spread(points, sample), &mut out, workers)?;
+            search::run(
+                index,
+                &Steepest { envelope: self, known },
+                &index.cloud,
+                spread(points, sample),
+                &mut out,
+                workers,
+            )?;
             known = out.iter().fold(known, |steepest, pair| pair[0].max(steepest));
             if known == f64::INFINITY {
                 break;

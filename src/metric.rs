@@ -85,17 +85,35 @@ impl Metric {
     /// The sets of sides that can share one search.
     pub(crate) fn passes(&self) -> &'static [&'static [Side]] {
         let monotone = |column: &Column| matches!(column.kind, Kind::Increasing | Kind::Decreasing);
-        if self.columns.iter().any(monotone) { &[&[Side::Lower], &[Side::Upper]] } else { &[&Side::BOTH] }
+        if self.columns.iter().any(monotone) {
+            &[&[Side::Lower], &[Side::Upper]]
+        } else {
+            &[&Side::BOTH]
+        }
     }
 
     #[inline(always)]
     pub(crate) fn distance(&self, point: &[f64], query: &[f64], side: Side) -> f64 {
         // Subtracting before scaling keeps the digits of contexts far from 0.
-        let steps = point.iter().zip(query).zip(&self.columns).map(|((x, q), column)| (x - q, column));
-        let length = if self.plain {
+        let steps =
+            point.iter().zip(query).zip(&self.columns).map(|((x, q), column)| (x - q, column));
+        let length = if self.plain && self.norm == Norm::Euclidean && point.len() >= 12 {
+            // Four sums, since each addition to one would wait for the last.
+            let mut sums = [0.0; 4];
+            let (points, queries) = (point.as_chunks::<4>().0, query.as_chunks::<4>().0);
+            for ((x, q), columns) in points.iter().zip(queries).zip(self.columns.as_chunks::<4>().0)
+            {
+                (0..4).for_each(|i| sums[i] += ((x[i] - q[i]) * columns[i].weight).powi(2));
+            }
+            let rest =
+                steps.skip(4 * points.len()).map(|(step, column)| (step * column.weight).powi(2));
+            rest.chain(sums).sum::<f64>().sqrt()
+        } else if self.plain {
             self.norm.of(steps.map(|(step, column)| step.abs() * column.weight))
         } else {
-            self.norm.of(steps.map(|(step, column)| column.kind.cost(side.sign() * step) * column.weight))
+            self.norm
+                .of(steps
+                    .map(|(step, column)| column.kind.cost(side.sign() * step) * column.weight))
         };
         if self.holder == 1.0 { length } else { length.powf(self.holder) }
     }

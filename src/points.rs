@@ -15,7 +15,11 @@ pub struct Points<'a> {
 impl<'a> Points<'a> {
     pub fn new(data: &'a [f64], dim: usize) -> Result<Self> {
         require!(dim > 0, "points need at least one column");
-        require!(data.len().is_multiple_of(dim), "{} numbers do not make rows of {dim}", data.len());
+        require!(
+            data.len().is_multiple_of(dim),
+            "{} numbers do not make rows of {dim}",
+            data.len()
+        );
         require!(data.len() / dim < u32::MAX as usize, "the limit is {} rows", u32::MAX - 1);
         require!(in_range(data), "coordinates must be finite and at most {LARGEST:e} in size");
         Ok(Self { data, dim })
@@ -36,6 +40,13 @@ impl<'a> Points<'a> {
 
     pub fn dim(&self) -> usize {
         self.dim
+    }
+
+    /// Looks up one column by row.
+    #[inline(always)]
+    pub(crate) fn column(&self, column: usize) -> impl Fn(usize) -> f64 + 'a {
+        let (data, dim) = (&self.data[column..], self.dim);
+        move |row| data[row * dim]
     }
 
     #[inline(always)]

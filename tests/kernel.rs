@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use opebounds::{Column, Envelope, Index, Kind, Method, Metric, Norm, Pair, Points, Route, Workers};
+use opebounds::{
+    Column, Envelope, Index, Kind, Method, Metric, Norm, Pair, Points, Route, Workers,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -26,16 +28,23 @@ impl Case {
         let mixed = rng.bool();
         let columns: Vec<Column> = (0..dim)
             .map(|_| Column {
-                kind: if mixed { pick!(Kind::Plain, Kind::Increasing, Kind::Decreasing, Kind::Category) } else { Kind::Plain },
+                kind: if mixed {
+                    pick!(Kind::Plain, Kind::Increasing, Kind::Decreasing, Kind::Category)
+                } else {
+                    Kind::Plain
+                },
                 weight: if mixed { pick!(1.0, 0.1, 7.0) } else { 1.0 },
             })
             .collect();
-        let (size, offset, grid) = (pick!(1.0, 1.0, 1e-25, 1e25), pick!(0.0, 0.0, 1e9), pick!(1e12, 1e12, 4.0));
-        let (outlier, shared, shape) = (pick!(0.0, 0.0, 1e7, 1e30), pick!(0.0, 3.0), rng.usize(..4));
+        let (size, offset, grid) =
+            (pick!(1.0, 1.0, 1e-25, 1e25), pick!(0.0, 0.0, 1e9), pick!(1e12, 1e12, 4.0));
+        let (outlier, shared, shape) =
+            (pick!(0.0, 0.0, 1e7, 1e30), pick!(0.0, 3.0), rng.usize(..4));
         let (mut coordinates, mut values) = (Vec::new(), Vec::new());
         for row in 0..rows + 40 {
             let common = rng.f64() * shared + if row < rows { 0.0 } else { rng.f64() };
-            let x: Vec<f64> = (0..dim).map(|_| ((rng.f64() + common) * grid).round() / grid).collect();
+            let x: Vec<f64> =
+                (0..dim).map(|_| ((rng.f64() + common) * grid).round() / grid).collect();
             let sum: f64 = x.iter().sum();
             values.push([sum, sum.sin(), rng.f64(), 3.0][shape]);
             let far = if row % 7 == 3 { outlier } else { 0.0 };
@@ -48,7 +57,14 @@ impl Case {
         values.iter_mut().for_each(|v| *v *= size);
         let queries = coordinates.split_off(rows * dim);
         let norm = pick!(Norm::Euclidean, Norm::Euclidean, Norm::Manhattan, Norm::Chebyshev);
-        Self { norm, columns, holder: pick!(1.0, 1.0, 0.5, 0.9), points: coordinates, values, queries }
+        Self {
+            norm,
+            columns,
+            holder: pick!(1.0, 1.0, 0.5, 0.9),
+            points: coordinates,
+            values,
+            queries,
+        }
     }
 
     fn rows<'a>(&self, data: &'a [f64]) -> std::slice::ChunksExact<'a, f64> {
@@ -79,9 +95,15 @@ impl Case {
 
     fn brute_bounds(&self, query: &[f64], lipschitz: f64) -> Pair {
         let cost = |d: f64| if d == 0.0 { 0.0 } else { lipschitz * d };
-        self.rows(&self.points).zip(&self.values).fold([f64::NEG_INFINITY, f64::INFINITY], |[low, high], (x, v)| {
-            [low.max(v - cost(self.distance(x, query))), high.min(v + cost(self.distance(query, x)))]
-        })
+        self.rows(&self.points).zip(&self.values).fold(
+            [f64::NEG_INFINITY, f64::INFINITY],
+            |[low, high], (x, v)| {
+                [
+                    low.max(v - cost(self.distance(x, query))),
+                    high.min(v + cost(self.distance(query, x))),
+                ]
+            },
+        )
     }
 
     fn index(&self) -> Arc<Index> {
@@ -93,7 +115,13 @@ impl Case {
         Envelope::new(self.index(), &self.values, Workers::default()).unwrap()
     }
 
-    fn bounds(&self, envelope: &Envelope, lipschitz: &[f64], method: Method, workers: Workers) -> Vec<Pair> {
+    fn bounds(
+        &self,
+        envelope: &Envelope,
+        lipschitz: &[f64],
+        method: Method,
+        workers: Workers,
+    ) -> Vec<Pair> {
         let mut out = vec![[f64::NAN; 2]; self.rows(&self.queries).len() * lipschitz.len()];
         envelope.bounds(self.view(&self.queries), lipschitz, method, &mut out, workers).unwrap();
         out
@@ -179,7 +207,7 @@ proptest! {
         let (index, k) = (case.index(), k.min(case.values.len()));
         for workers in routes() {
             let mut out = vec![[f64::NAN; 2]; case.rows(&case.queries).len() * k];
-            index.neighbours(case.view(&case.queries), k, upper, None, &mut out, workers).unwrap();
+            index.neighbours(case.view(&case.queries), k, upper, false, &mut out, workers).unwrap();
             for (query, found) in case.rows(&case.queries).zip(out.chunks(k)) {
                 let to = |x| if upper { case.distance(query, x) } else { case.distance(x, query) };
                 let distances: Vec<f64> = case.rows(&case.points).map(to).collect();

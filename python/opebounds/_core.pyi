@@ -15,7 +15,7 @@ class Index:
         cls, points: _Floats, spec: tuple[str, list[float], str, float], runner: Runner
     ) -> Index: ...
     def neighbours(
-        self, queries: _Floats, k: int, upper: bool, budget: int | None, runner: Runner
+        self, queries: _Floats, k: int, upper: bool, approximate: bool, runner: Runner
     ) -> _Floats: ...
 
 @final

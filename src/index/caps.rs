@@ -33,7 +33,9 @@ impl Heights {
     pub fn new(index: &Index, values: &[f64], workers: Workers) -> Result<Self> {
         let mut exact = vec![[0.0; 2]; index.cloud.len()];
         workers.fill(&mut exact, 1, |point, out| {
-            let (low, high) = hull(index.cloud.members(point).iter().map(|&row| values[row as usize]).map(|v| (v, v)));
+            let (low, high) = hull(
+                index.cloud.members(point).iter().map(|&row| values[row as usize]).map(|v| (v, v)),
+            );
             out[0] = [high, -low];
         })?;
         let (low, high) = hull(exact.iter().map(|&[high, low]| (-low, high)));
@@ -78,7 +80,8 @@ impl<F: Real> Caps<F> {
             for i in 0..LEAF {
                 let exact = heights.exact[(leaf * LEAF + i).min(heights.exact.len() - 1)];
                 for side in Side::BOTH {
-                    out[0][side as usize][i / LANES].0[i % LANES] = F::of(heights.scaled(exact[side as usize], side));
+                    out[0][side as usize][i / LANES].0[i % LANES] =
+                        F::of(heights.scaled(exact[side as usize], side));
                 }
             }
         })?;
@@ -101,7 +104,9 @@ impl<F: Real> Caps<F> {
                 let fit = |&(place, node, lane): &(usize, usize, usize)| {
                     // Start from the parent's plane, which leaves little to correct.
                     let mut slope = [F::zero(); MOST_SLOPED];
-                    for (slope, parent) in slope[..axes].iter_mut().zip(parents.iter().skip(place / LANES * axes)) {
+                    for (slope, parent) in
+                        slope[..axes].iter_mut().zip(parents.iter().skip(place / LANES * axes))
+                    {
                         *slope = parent.0[place % LANES];
                     }
                     let under = shape.leaves_under(height, place * LANES + lane);
@@ -170,7 +175,9 @@ impl<F: Real> Fitter<'_, F> {
     /// The plane's rise from the centre of the box to each point of a leaf.
     #[inline(always)]
     fn rise(&self, child: &Child<F>, leaf: usize, slope: &[F]) -> Leaf<F> {
-        let step = |rise, (axis, &slope)| zip(rise, self.offsets(child, leaf, axis), |rise, x| rise + slope * x);
+        let step = |rise, (axis, &slope)| {
+            zip(rise, self.offsets(child, leaf, axis), |rise, x| rise + slope * x)
+        };
         slope.iter().enumerate().fold([F::zero(); LEAF], step)
     }
 
@@ -178,15 +185,20 @@ impl<F: Real> Fitter<'_, F> {
     fn refine(&self, child: &Child<F>, slope: &mut [F]) {
         let residual = |i: usize| {
             let leaf = child.under.start + i;
-            (leaf, zip(flat(&self.leaves[leaf][0]), self.rise(child, leaf, slope), |v, rise| v - rise))
+            (
+                leaf,
+                zip(flat(&self.leaves[leaf][0]), self.rise(child, leaf, slope), |v, rise| v - rise),
+            )
         };
-        let mut residuals: Vec<(usize, Leaf<F>)> = spread(child.under.len(), FITTED_LEAVES).map(residual).collect();
+        let mut residuals: Vec<(usize, Leaf<F>)> =
+            spread(child.under.len(), FITTED_LEAVES).map(residual).collect();
         let count = F::of((residuals.len() * LEAF) as f64);
         for (axis, slope) in slope.iter_mut().enumerate() {
             let mut sums = [[F::zero(); LEAF]; 4];
             for &(leaf, r) in &residuals {
                 let x = self.offsets(child, leaf, axis);
-                for (sum, term) in sums.iter_mut().zip([x, r, zip(x, x, F::mul), zip(x, r, F::mul)]) {
+                for (sum, term) in sums.iter_mut().zip([x, r, zip(x, x, F::mul), zip(x, r, F::mul)])
+                {
                     *sum = zip(*sum, term, F::add);
                 }
             }
@@ -209,11 +221,20 @@ impl<F: Real> Fitter<'_, F> {
         for leaf in child.under.clone() {
             let rise = self.rise(child, leaf, slope);
             let [lower, upper] = self.leaves[leaf].each_ref().map(flat);
-            for (top, new) in tops.iter_mut().zip([lower, zip(lower, rise, F::sub), upper, zip(upper, rise, F::add)]) {
+            for (top, new) in tops.iter_mut().zip([
+                lower,
+                zip(lower, rise, F::sub),
+                upper,
+                zip(upper, rise, F::add),
+            ]) {
                 *top = zip(*top, new, max);
             }
         }
-        let reach: f64 = slope.iter().zip(child.boxes).map(|(g, b)| (g.abs() * b.half.0[child.lane]).wide()).sum();
+        let reach: f64 = slope
+            .iter()
+            .zip(child.boxes)
+            .map(|(g, b)| (g.abs() * b.half.0[child.lane]).wide())
+            .sum();
         let margin = F::of(3.0 * self.rounding * reach);
         let [lower, lower_plane, upper, upper_plane] = tops.map(|top| reduce(top, max));
         [(lower, lower_plane + margin), (upper, upper_plane + margin)]

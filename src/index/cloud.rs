@@ -17,7 +17,8 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    pub fn new(points: Points, frame: &Frame, workers: Workers) -> Result<Self> {
+    /// Runs of `grain` points are left in any order.
+    pub fn new(points: Points, frame: &Frame, grain: usize, workers: Workers) -> Result<Self> {
         let dim = points.dim();
         let labels = match points.len() > LEAF && duplicates::look_common(points, workers)? {
             true => label_duplicates(points, workers)?,
@@ -31,9 +32,10 @@ impl Cloud {
         }
         let distinct = gather(points, &firsts, workers)?;
         let distinct = if labels.is_empty() { points } else { Points::trusted(&distinct, dim) };
-        let order = kd_order(distinct, frame, workers)?;
+        let order = kd_order(distinct, frame, grain, workers)?;
         let coordinates = gather(distinct, &order, workers)?;
-        let (members, starts) = if labels.is_empty() { (order, Vec::new()) } else { group(&labels, &order) };
+        let (members, starts) =
+            if labels.is_empty() { (order, Vec::new()) } else { group(&labels, &order) };
         Ok(Self { dim, coordinates, members, starts })
     }
 
@@ -64,7 +66,12 @@ impl Cloud {
 
 fn gather(points: Points, rows: &[u32], workers: Workers) -> Result<Vec<f64>> {
     let mut out = vec![0.0; rows.len() * points.dim()];
-    workers.fill(&mut out, points.dim(), |i, row| row.copy_from_slice(points.row(rows[i] as usize)))?;
+    workers.fill(&mut out, points.dim(), |i, row| match (row, points.row(rows[i] as usize)) {
+        // A call to copy so few numbers costs several times the copy.
+        ([a], &[x]) => *a = x,
+        ([a, b], &[x, y]) => (*a, *b) = (x, y),
+        (row, source) => row.copy_from_slice(source),
+    })?;
     Ok(out)
 }
 
@@ -84,11 +91,11 @@ fn group(labels: &[u32], order: &[u32]) -> (Vec<u32>, Vec<u32>) {
     (members, starts)
 }
 
-fn kd_order(points: Points, frame: &Frame, workers: Workers) -> Result<Vec<u32>> {
+fn kd_order(points: Points, frame: &Frame, grain: usize, workers: Workers) -> Result<Vec<u32>> {
     let mut keys: Vec<u64> = (0..points.len() as u64).collect();
-    if points.len() > LEAF {
+    if points.len() > grain {
         let mut placed = Vec::new();
-        let mut splitter = Splitter { points, axes: Vec::new(), workers };
+        let mut splitter = Splitter { points, axes: Vec::new(), grain, workers };
         if frame.is_rotated() {
             placed.resize(points.len() * points.dim(), 0.0);
             workers.fill(&mut placed, points.dim(), |i, out| frame.place(points.row(i), out))?;
@@ -97,7 +104,8 @@ fn kd_order(points: Points, frame: &Frame, workers: Workers) -> Result<Vec<u32>>
         splitter.axes.resize(points.dim(), (1.0, f64::INFINITY));
         for (k, axis) in frame.axes.iter().enumerate() {
             if k >= frame.numeric {
-                splitter.axes[if frame.is_rotated() { k } else { axis.column }] = (axis.weight, 1.0);
+                splitter.axes[if frame.is_rotated() { k } else { axis.column }] =
+                    (axis.weight, 1.0);
             } else if !frame.is_rotated() {
                 splitter.axes[axis.column].0 = axis.weight.abs();
             }
@@ -111,6 +119,7 @@ struct Splitter<'a> {
     points: Points<'a>,
     /// Each column's weight, and the largest difference that counts in it.
     axes: Vec<(f64, f64)>,
+    grain: usize,
     workers: Workers<'a>,
 }
 
@@ -118,15 +127,15 @@ impl Splitter<'_> {
     /// Each key is a row's number, under 32 bits of its coordinate: selecting among plain integers
     /// is several times faster than through a comparison that looks coordinates up.
     fn split(&self, keys: &mut [u64]) -> Result<()> {
-        if keys.len() <= LEAF {
+        if keys.len() <= self.grain {
             return Ok(());
         }
         let (column, origin) = self.widest(keys);
-        let weight = self.axes[column].0;
+        let (weight, coordinate) = (self.axes[column].0, self.points.column(column));
         for key in keys.iter_mut() {
             let row = *key as u32;
             // Measured from a nearby origin, so that `f32` resolves a cluster far from the others.
-            let bits = (((self.points.row(row as usize)[column] - origin) * weight) as f32).to_bits();
+            let bits = (((coordinate(row as usize) - origin) * weight) as f32).to_bits();
             let ordered = bits ^ ((bits as i32 >> 31) as u32 | 1 << 31);
             *key = u64::from(ordered) << 32 | u64::from(row);
         }
@@ -143,7 +152,7 @@ impl Splitter<'_> {
     fn widest(&self, keys: &[u64]) -> (usize, f64) {
         const MOST: usize = 64;
         let mut sample: [&[f64]; MOST] = [&[]; MOST];
-        let count = (keys.len() / 16).clamp(12, MOST);
+        let count = (keys.len() / 16).clamp(8, MOST).min(keys.len());
         for (row, i) in sample.iter_mut().zip(spread(keys.len(), count)) {
             *row = self.points.row(keys[i] as u32 as usize);
         }

@@ -38,7 +38,12 @@ fn label(points: Points, rows: impl Iterator<Item = usize>, workers: Workers) ->
         }
         let fresh = (row as u32, seen.len() as u32);
         let same = |&(first, _): &(u32, u32)| points.row(first as usize) == points.row(row);
-        labels.push(seen.entry(hash(row), same, |&(first, _)| hash(first as usize)).or_insert(fresh).get().1);
+        labels.push(
+            seen.entry(hash(row), same, |&(first, _)| hash(first as usize))
+                .or_insert(fresh)
+                .get()
+                .1,
+        );
     }
     Ok(labels)
 }

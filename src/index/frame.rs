@@ -37,9 +37,13 @@ pub struct Frame {
 impl Frame {
     pub fn new(points: Points, metric: &Metric) -> Self {
         let (mut axes, mut ends, mut size) = (Vec::new(), Vec::new(), 0f64);
-        for kinds in [&[Kind::Plain][..], &[Kind::Increasing, Kind::Decreasing], &[Kind::Category]] {
-            for (column, spec) in metric.columns.iter().enumerate().filter(|(_, c)| kinds.contains(&c.kind)) {
-                let mut sample: Vec<f64> = spread(points.len(), 63).map(|i| points.row(i)[column]).collect();
+        for kinds in [&[Kind::Plain][..], &[Kind::Increasing, Kind::Decreasing], &[Kind::Category]]
+        {
+            for (column, spec) in
+                metric.columns.iter().enumerate().filter(|(_, c)| kinds.contains(&c.kind))
+            {
+                let mut sample: Vec<f64> =
+                    spread(points.len(), 63).map(|i| points.row(i)[column]).collect();
                 sample.sort_unstable_by(f64::total_cmp);
                 let (centre, range) = match spec.kind {
                     Kind::Category => (0.0, 1.0),
@@ -56,7 +60,10 @@ impl Frame {
         axes.iter_mut().for_each(|axis| axis.weight /= size);
         let unit = size.powf(metric.holder);
         let mut frame = Self { axes, plain: ends[0], numeric: ends[1], unit, rotation: Vec::new() };
-        if metric.norm == Norm::Euclidean && (2..=MOST_ROTATED).contains(&frame.plain) && points.len() > 512 {
+        if metric.norm == Norm::Euclidean
+            && (2..=MOST_ROTATED).contains(&frame.plain)
+            && points.len() > 512
+        {
             frame.rotation = frame.principal_axes(points).unwrap_or_default();
         }
         frame
@@ -109,8 +116,14 @@ impl Frame {
         let scatter = sample.tr_mul(&sample);
         let floor = 1e-6 * scatter.trace();
         let eigen = scatter.clone().try_symmetric_eigen(f64::EPSILON, 1000)?;
-        let shrinkage: f64 =
-            scatter.diagonal().iter().zip(&eigen.eigenvalues).map(|(old, new)| (new + floor) / (old + floor)).product();
-        (shrinkage < 0.9).then(|| eigen.eigenvectors.transpose().as_slice().to_vec())
+        let shrinkage: f64 = scatter
+            .diagonal()
+            .iter()
+            .zip(&eigen.eigenvalues)
+            .map(|(old, new)| (new + floor) / (old + floor))
+            .product();
+        // Sampling noise alone shrinks it by about this much.
+        let noise = (-0.7 * self.plain.pow(2) as f64 / rows.len() as f64).exp();
+        (shrinkage < 0.9 * noise).then(|| eigen.eigenvectors.transpose().as_slice().to_vec())
     }
 }

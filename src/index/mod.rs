@@ -13,14 +13,14 @@ use std::sync::OnceLock;
 
 pub(crate) use caps::{Caps, Heights};
 pub(crate) use cloud::Cloud;
-pub(crate) use coarse::{Coarse, TOGETHER};
+pub(crate) use coarse::{Coarse, Rounded, TOGETHER, Totals};
 pub use duplicates::label_duplicates;
 pub(crate) use frame::Frame;
 pub(crate) use shape::{LEAF, Shape, TILES};
 pub(crate) use tiles::{Extent, Tiles};
 
 use crate::error::{Result, require};
-use crate::simd::Real;
+use crate::simd::{QUAD, Real};
 use crate::{Metric, Points, Workers};
 
 /// The geometry of a set of points under a metric. Any number of envelopes may share one.
@@ -39,9 +39,16 @@ impl Index {
         let (has, needs) = (points.dim(), metric.columns.len());
         require!(has == needs, "the points have {has} columns and the metric has {needs}");
         let frame = Frame::new(points, &metric);
-        let cloud = Cloud::new(points, &frame, workers)?;
+        let cloud = Cloud::new(points, &frame, LEAF, workers)?;
         let shape = Shape::new(cloud.len());
-        Ok(Self { metric, frame, cloud, shape, tiles: PerPrecision::default(), coarse: OnceLock::new() })
+        Ok(Self {
+            metric,
+            frame,
+            cloud,
+            shape,
+            tiles: PerPrecision::default(),
+            coarse: OnceLock::new(),
+        })
     }
 
     /// The number of points, duplicates included.
@@ -52,7 +59,9 @@ impl Index {
     pub(crate) fn arrange(&self, queries: Points, workers: Workers) -> Result<Cloud> {
         let (has, needs) = (queries.dim(), self.frame.dim());
         require!(has == needs, "the queries have {has} columns and the points have {needs}");
-        Cloud::new(queries, &self.frame, workers)
+        // Packets of close queries repay a finer order, except where searches are short or are scans.
+        let grain = if (4..=12).contains(&needs) { QUAD } else { LEAF };
+        Cloud::new(queries, &self.frame, grain, workers)
     }
 
     pub(crate) fn tiles<F: Real>(&self, workers: Workers) -> Result<&Tiles<F>> {
@@ -77,7 +86,10 @@ fn built<T>(slot: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T>
 pub(crate) struct PerPrecision([OnceLock<Box<dyn Any + Send + Sync>>; 2]);
 
 impl PerPrecision {
-    pub fn get<F: Real, T: Any + Send + Sync>(&self, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+    pub fn get<F: Real, T: Any + Send + Sync>(
+        &self,
+        build: impl FnOnce() -> Result<T>,
+    ) -> Result<&T> {
         let table = built(&self.0[F::SLOT], || Ok(Box::new(build()?)))?;
         Ok(table.downcast_ref().expect("a slot holds one type"))
     }

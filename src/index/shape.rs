@@ -38,6 +38,9 @@ impl Shape {
 
     /// Where to cut `points` consecutive points in two so that whole children lie on each side.
     pub fn cut(points: usize) -> usize {
+        if points <= LEAF {
+            return points.next_power_of_two() / 2;
+        }
         let height = (0..).find(|&height| points <= Self::span(height + 1)).unwrap_or(0);
         points.div_ceil(Self::span(height)) / 2 * Self::span(height)
     }

@@ -34,7 +34,9 @@ impl<F: Real> Tiles<F> {
                 for i in 0..LEAF {
                     let point = ((node * LANES + child) * LEAF + i).min(cloud.len() - 1);
                     frame.place(cloud.point(point), &mut placed);
-                    leaf.iter_mut().zip(&placed).for_each(|(axis, &x)| axis[i / LANES].0[i % LANES] = F::of(x));
+                    leaf.iter_mut()
+                        .zip(&placed)
+                        .for_each(|(axis, &x)| axis[i / LANES].0[i % LANES] = F::of(x));
                 }
             }
         })?;
@@ -51,7 +53,11 @@ impl<F: Real> Tiles<F> {
             for children in ranges.chunks(LANES * dim) {
                 for axis in 0..dim {
                     let ranges = children[axis..].iter().step_by(dim).copied();
-                    boxes.push(Extent::around(ranges.clone(), F::rounding(dim), axis >= frame.numeric));
+                    boxes.push(Extent::around(
+                        ranges.clone(),
+                        F::rounding(dim),
+                        axis >= frame.numeric,
+                    ));
                     above.push(hull(ranges));
                 }
             }

@@ -5,7 +5,10 @@ mod runner;
 use std::sync::Arc;
 
 use numpy::ndarray::Dimension;
-use numpy::{IntoPyArray, PyArray1, PyArray3, PyArrayMethods, PyReadonlyArray, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use numpy::{
+    IntoPyArray, PyArray1, PyArray3, PyArrayMethods, PyReadonlyArray, PyReadonlyArray1,
+    PyReadonlyArray2, PyUntypedArrayMethods,
+};
 use pyo3::prelude::*;
 
 use crate::error::require;
@@ -32,7 +35,8 @@ fn pairs<'py>(
     (rows, width): (usize, usize),
     fill: impl FnOnce(&mut [Pair]) -> PyResult<()>,
 ) -> PyResult<Bound<'py, PyArray3<f64>>> {
-    let array: Bound<PyArray3<f64>> = py.import("numpy")?.call_method1("empty", ((rows, width, 2),))?.cast_into()?;
+    let array: Bound<PyArray3<f64>> =
+        py.import("numpy")?.call_method1("empty", ((rows, width, 2),))?.cast_into()?;
     fill(array.readwrite().as_slice_mut()?.as_chunks_mut().0)?;
     Ok(array)
 }
@@ -68,7 +72,12 @@ impl Index {
 #[pymethods]
 impl Index {
     #[new]
-    fn new(py: Python, points: PyReadonlyArray2<f64>, spec: (String, Vec<f64>, String, f64), runner: &Runner) -> PyResult<Self> {
+    fn new(
+        py: Python,
+        points: PyReadonlyArray2<f64>,
+        spec: (String, Vec<f64>, String, f64),
+        runner: &Runner,
+    ) -> PyResult<Self> {
         let (data, dim) = matrix(&points)?;
         let metric = metric(&spec.0, &spec.1, &spec.2, spec.3)?;
         runner.run(py, data.len() * ARRANGING, |workers| {
@@ -82,14 +91,13 @@ impl Index {
         queries: PyReadonlyArray2<f64>,
         k: usize,
         upper: bool,
-        budget: Option<u32>,
+        approximate: bool,
         runner: &Runner,
     ) -> PyResult<Bound<'py, PyArray3<f64>>> {
         let (data, dim) = matrix(&queries)?;
-        let budget = budget.map(|leaves| leaves as usize);
         pairs(py, (queries.shape()[0], k.min(self.0.rows())), |out| {
             runner.run(py, Self::steps(&self.0, data.len()), |workers| {
-                self.0.neighbours(Points::new(data, dim)?, k, upper, budget, out, workers)
+                self.0.neighbours(Points::new(data, dim)?, k, upper, approximate, out, workers)
             })
         })
     }
@@ -101,9 +109,16 @@ struct Envelope(crate::Envelope);
 #[pymethods]
 impl Envelope {
     #[new]
-    fn new(py: Python, index: &Index, values: PyReadonlyArray1<f64>, runner: &Runner) -> PyResult<Self> {
+    fn new(
+        py: Python,
+        index: &Index,
+        values: PyReadonlyArray1<f64>,
+        runner: &Runner,
+    ) -> PyResult<Self> {
         let values = slice(&values)?;
-        runner.run(py, values.len() * 8, |workers| crate::Envelope::new(index.0.clone(), values, workers).map(Self))
+        runner.run(py, values.len() * 8, |workers| {
+            crate::Envelope::new(index.0.clone(), values, workers).map(Self)
+        })
     }
 
     fn bounds<'py>(
@@ -120,20 +135,29 @@ impl Envelope {
         // One query has nothing to share between threads, and ends long before Ctrl-C would matter.
         let steps = if rows <= 1 { 0 } else { Index::steps(&self.0.index, data.len()) };
         pairs(py, (rows, lipschitz.len()), |out| {
-            runner.run(py, steps, |workers| self.0.bounds(Points::new(data, dim)?, &lipschitz, method, out, workers))
+            runner.run(py, steps, |workers| {
+                self.0.bounds(Points::new(data, dim)?, &lipschitz, method, out, workers)
+            })
         })
     }
 
     fn smallest_lipschitz(&self, py: Python, runner: &Runner) -> PyResult<f64> {
         let index = &self.0.index;
-        runner.run(py, Index::steps(index, index.rows() * index.frame.dim()), |workers| self.0.smallest_lipschitz(workers))
+        runner.run(py, Index::steps(index, index.rows() * index.frame.dim()), |workers| {
+            self.0.smallest_lipschitz(workers)
+        })
     }
 }
 
 #[pyfunction]
-fn label_duplicates<'py>(py: Python<'py>, points: PyReadonlyArray2<f64>, runner: &Runner) -> PyResult<Bound<'py, PyArray1<u32>>> {
+fn label_duplicates<'py>(
+    py: Python<'py>,
+    points: PyReadonlyArray2<f64>,
+    runner: &Runner,
+) -> PyResult<Bound<'py, PyArray1<u32>>> {
     let (data, dim) = matrix(&points)?;
-    let labels = runner.run(py, data.len(), |workers| crate::label_duplicates(Points::new(data, dim)?, workers))?;
+    let labels = runner
+        .run(py, data.len(), |workers| crate::label_duplicates(Points::new(data, dim)?, workers))?;
     Ok(labels.into_pyarray(py))
 }
 

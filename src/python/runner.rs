@@ -75,7 +75,9 @@ impl Runner {
                 loop {
                     match receiver.recv_timeout(Duration::from_millis(50)) {
                         Ok(result) => return Ok(result?),
-                        Err(RecvTimeoutError::Disconnected) => return Err(PyRuntimeError::new_err("a worker failed")),
+                        Err(RecvTimeoutError::Disconnected) => {
+                            return Err(PyRuntimeError::new_err("a worker failed"));
+                        }
                         Err(RecvTimeoutError::Timeout) => {
                             let signals = Python::attach(|py| py.check_signals());
                             signals.inspect_err(|_| stop.store(true, Ordering::Relaxed))?;
@@ -97,7 +99,11 @@ fn pool(_: Python, threads: usize) -> PyResult<&'static ThreadPool> {
     if let Some(pool) = pools.get(&key) {
         return Ok(pool);
     }
-    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|i| format!("opebounds-{i}")).build();
-    let pool = pool.map_err(|error| PyRuntimeError::new_err(format!("could not start threads: {error}")))?;
+    let pool = ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .thread_name(|i| format!("opebounds-{i}"))
+        .build();
+    let pool =
+        pool.map_err(|error| PyRuntimeError::new_err(format!("could not start threads: {error}")))?;
     Ok(pools.entry(key).or_insert(Box::leak(Box::new(pool))))
 }

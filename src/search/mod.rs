@@ -12,16 +12,21 @@
 mod cones;
 mod kdtree;
 mod neighbours;
+mod packet;
 mod probe;
+mod relief;
+mod ruler;
 mod scan;
 mod slope;
 mod sweep;
 
-pub(crate) use cones::{Cones, cone};
+pub(crate) use cones::Cones;
 pub(crate) use neighbours::Nearest;
+pub(crate) use relief::cone;
 pub(crate) use slope::Steepest;
 pub(crate) use sweep::Sweep;
 
+use packet::Packet;
 use probe::Probe;
 
 use crate::error::{Error, Result};
@@ -29,7 +34,7 @@ use crate::index::{Cloud, Extent, Index, TILES, Tiles};
 use crate::metric::Side;
 use crate::parallel::Scatter;
 use crate::points::spread;
-use crate::simd::{Lanes, Real, dispatch};
+use crate::simd::{Lanes, QUAD, Real, dispatch};
 use crate::{Route, Workers};
 
 /// Every answer is a row of these: two bounds, or a neighbour's number and distance.
@@ -45,7 +50,11 @@ pub(crate) trait Job: Sync {
     where
         Self: 'a;
     fn tables<F: Real>(&self, workers: Workers) -> Result<Self::Tables<'_, F>>;
-    fn search<'a, V: Lanes>(&'a self, simd: V::Token, tables: Self::Tables<'a, V::Real>) -> Self::Search<'a, V>;
+    fn search<'a, V: Lanes>(
+        &'a self,
+        simd: V::Token,
+        tables: Self::Tables<'a, V::Real>,
+    ) -> Self::Search<'a, V>;
     /// The side whose distance is used.
     fn side(&self) -> Side;
     /// Pairs in each query's answer.
@@ -58,24 +67,39 @@ pub(crate) trait Job: Sync {
     }
 }
 
-pub(crate) trait Search<V: Lanes> {
+pub(crate) trait Search<V: Lanes>: Sized {
     type Bounds: Copy;
     /// Turns to a new query. The last one's answer is a good first guess.
     fn start(&mut self, probe: &Probe<V>);
-    fn bounds(&self, probe: &Probe<V>, node: usize, boxes: &[Extent<V::Real>]) -> Self::Bounds;
+    /// Bounds on a node's children for a packet of queries.
+    fn bounds(
+        searches: &[Self; QUAD],
+        packet: &Packet<V>,
+        node: usize,
+        boxes: &[Extent<V::Real>],
+    ) -> Self::Bounds;
     /// A bit for each child that could still improve the answer, and a rank, highest for the likeliest.
-    fn promise(&self, bounds: &Self::Bounds) -> (u32, V);
-    /// For each point of a leaf, a distance in the frame beyond which it is of no use.
-    fn reach(&self, leaf: usize) -> [V; TILES];
+    fn promise(&self, bounds: &Self::Bounds, seat: usize) -> (u32, V);
+    /// For each lane of a spot, a distance in the frame beyond which it is of no use.
+    fn reach(&self, spot: Spot) -> V;
     /// Takes lower bounds on the distances to a leaf's points. Returns how many passed in vain.
     fn offer(&mut self, probe: &Probe<V>, leaf: usize, distances: [V; TILES]) -> u32;
     fn finish(&mut self, out: &mut [Pair]);
 }
 
+/// Sixteen things that a search may reach.
+#[derive(Clone, Copy)]
+pub(crate) enum Spot {
+    /// The points of a tile.
+    Tile { leaf: usize, tile: usize },
+    /// The children of a node.
+    Node(usize),
+}
+
 /// Queries in a unit of work. Each block starts without a guess, so its answers depend on it alone.
 const BLOCK: usize = 128;
 /// Queries walked through the tree to choose the route.
-const TRIAL: usize = 16;
+const TRIAL: usize = 4 * QUAD;
 /// Processor cycles in an hour, roughly.
 const HOUR: f64 = 1e13;
 
@@ -130,12 +154,24 @@ impl<'a, J: Job, F: Real> Pass<'a, J, F> {
         out: &'a Scatter<'a, Pair>,
         workers: Workers<'a>,
     ) -> Result<Self> {
-        Ok(Self { index, tiles: index.tiles(workers)?, job, tables: job.tables(workers)?, queries, out, workers })
+        Ok(Self {
+            index,
+            tiles: index.tiles(workers)?,
+            job,
+            tables: job.tables(workers)?,
+            queries,
+            out,
+            workers,
+        })
     }
 
     fn run(&self, chosen: &[usize]) -> Result<Vec<usize>> {
         let scan = match self.workers.route {
-            Route::Auto => self.job.budget().is_none() && chosen.len() >= BLOCK && self.scan_is_cheaper(chosen)?,
+            Route::Auto => {
+                self.job.budget().is_none()
+                    && chosen.len() >= BLOCK
+                    && self.scan_is_cheaper(chosen)?
+            }
             route => route == Route::Scan,
         };
         if scan {
@@ -152,12 +188,16 @@ impl<'a, J: Job, F: Real> Pass<'a, J, F> {
 
     /// Compares estimates in cycles. They count work and read no clock, so the choice is repeatable.
     fn scan_is_cheaper(&self, chosen: &[usize]) -> Result<bool> {
-        let block: Vec<usize> = spread(chosen.len(), TRIAL).map(|i| chosen[i]).collect();
+        let block: Vec<usize> = spread(chosen.len() / QUAD, TRIAL / QUAD)
+            .flat_map(|i| &chosen[i * QUAD..][..QUAD])
+            .copied()
+            .collect();
         let trial = dispatch(self.workers.scalar, kdtree::Block { pass: self, block: &block })?;
         let dim = self.index.frame.dim();
-        let tree = (trial.leaves * (3 * dim + 20) + trial.nodes * (10 * dim + 100)) / TRIAL;
-        let scan = self.index.shape.leaves() * (dim + 12) + 3000 + 100 * dim;
-        let hours = tree.min(scan) as f64 * chosen.len() as f64 / self.workers.threads() as f64 / HOUR;
+        let tree = (trial.leaves * (3 * dim + 40) + trial.nodes * (30 * dim + 200)) / TRIAL;
+        let scan = self.index.shape.leaves() * (dim + 6) + 2000 + 100 * dim;
+        let hours =
+            tree.min(scan) as f64 * chosen.len() as f64 / self.workers.threads() as f64 / HOUR;
         if hours >= 2.0 { Err(Error::TooSlow { hours }) } else { Ok(scan < tree) }
     }
 
@@ -178,4 +218,3 @@ impl<'a, J: Job, F: Real> Pass<'a, J, F> {
         }
     }
 }
-

@@ -1,30 +1,39 @@
 //! The k nearest points.
 
-use super::{Job, Pair, Probe, Search};
+use super::{Job, Packet, Pair, Probe, Search, Spot};
 use crate::error::{Result, require};
 use crate::index::{Extent, Index, LEAF, TILES};
 use crate::metric::Side;
-use crate::simd::{LANES, Lanes, Real, set_bits};
+use crate::simd::{LANES, Lanes, QUAD, Quad, Real, set_bits};
 use crate::{Points, Workers};
 
 impl Index {
+    /// The leaves that an approximate search may visit, which keeps it near-linear in any dimension.
+    pub(crate) fn budget(&self) -> usize {
+        if self.frame.dim() <= 8 { 128 } else { 32 }
+    }
+
     /// Writes `[row, distance]` for the `k` rows nearest to each query, nearest first.
     ///
     /// `upper` asks for the upper envelope's distance, which differs under monotone columns.
-    /// `budget` caps the leaves visited for a query; the rows are then near, but may not be nearest.
+    /// `approximate` caps the work for a query; the rows are then near, but may not be nearest.
     pub fn neighbours(
         &self,
         queries: Points,
         k: usize,
         upper: bool,
-        budget: Option<usize>,
+        approximate: bool,
         out: &mut [Pair],
         workers: Workers,
     ) -> Result<()> {
-        require!((1..=self.rows()).contains(&k), "k must lie between 1 and the {} points", self.rows());
+        require!(
+            (1..=self.rows()).contains(&k),
+            "k must lie between 1 and the {} points",
+            self.rows()
+        );
         require!(out.len() == queries.len() * k, "the output needs k pairs for each query");
         let side = if upper { Side::Upper } else { Side::Lower };
-        let budget = budget.map(|leaves| leaves + k.div_ceil(LEAF) + 1);
+        let budget = approximate.then(|| self.budget() + k.div_ceil(LEAF));
         let job = Nearest { index: self, k, side, budget, as_rows: true };
         let queries = self.arrange(queries, workers)?;
         super::run(self, &job, &queries, 0..queries.len(), out, workers)
@@ -58,7 +67,14 @@ impl Job for Nearest<'_> {
     fn search<'a, V: Lanes>(&'a self, simd: V::Token, (): ()) -> Closest<'a, V> {
         let wanted = self.k.min(self.index.cloud.len());
         let found = Vec::with_capacity(2 * wanted);
-        Closest { job: self, simd, wanted, found, radius: f64::INFINITY, reach: V::of(simd, f64::INFINITY) }
+        Closest {
+            job: self,
+            simd,
+            wanted,
+            found,
+            radius: f64::INFINITY,
+            reach: V::of(simd, f64::INFINITY),
+        }
     }
 
     fn side(&self) -> Side {
@@ -126,7 +142,7 @@ impl<V: Lanes> Closest<'_, V> {
 }
 
 impl<V: Lanes> Search<V> for Closest<'_, V> {
-    type Bounds = V;
+    type Bounds = Quad<V>;
 
     #[inline(always)]
     fn start(&mut self, probe: &Probe<V>) {
@@ -141,18 +157,23 @@ impl<V: Lanes> Search<V> for Closest<'_, V> {
     }
 
     #[inline(always)]
-    fn bounds(&self, probe: &Probe<V>, _: usize, boxes: &[Extent<V::Real>]) -> V {
-        probe.gaps(boxes)
+    fn bounds(
+        _: &[Self; QUAD],
+        packet: &Packet<V>,
+        _: usize,
+        boxes: &[Extent<V::Real>],
+    ) -> Quad<V> {
+        packet.gaps(boxes)
     }
 
     #[inline(always)]
-    fn promise(&self, gaps: &V) -> (u32, V) {
-        (self.reach.above(*gaps), V::of(self.simd, 0.0) - *gaps)
+    fn promise(&self, gaps: &Quad<V>, seat: usize) -> (u32, V) {
+        (self.reach.above(gaps.0[seat]), V::of(self.simd, 0.0) - gaps.0[seat])
     }
 
     #[inline(always)]
-    fn reach(&self, _: usize) -> [V; TILES] {
-        [self.reach; TILES]
+    fn reach(&self, _: Spot) -> V {
+        self.reach
     }
 
     #[inline(always)]
@@ -202,7 +223,8 @@ impl<V: Lanes> Search<V> for Closest<'_, V> {
         let mut out = out.iter_mut();
         for found in &self.found {
             let point = [found.point() as u32];
-            let rows = if self.job.as_rows { self.job.index.cloud.members(found.point()) } else { &point };
+            let rows =
+                if self.job.as_rows { self.job.index.cloud.members(found.point()) } else { &point };
             for (&row, pair) in rows.iter().zip(out.by_ref()) {
                 *pair = [row.into(), found.distance()];
             }

@@ -1,13 +1,10 @@
 //! The route past the tree: every query meets every leaf on the coarse grid, a whole block of
 //! queries to each load of the cache. Only leaves that pass there are looked at more closely.
 
-use super::{Job, Outcome, Pass, Probe, Search};
+use super::{Job, Outcome, Pass, Probe, Search, Spot};
 use crate::error::Result;
-use crate::index::{TILES, TOGETHER};
-use crate::simd::{Kernel, Lanes, Real, Row};
-
-/// Bytes of points that stay in the first-level cache while the block passes over them.
-const CACHED: usize = 12_000;
+use crate::index::{Rounded, TILES, TOGETHER, Totals};
+use crate::simd::{Kernel, LANES, Lanes, Real, set_bits};
 
 pub(super) struct Block<'p, 'a, J: Job, F: Real> {
     pub pass: &'p Pass<'a, J, F>,
@@ -16,7 +13,7 @@ pub(super) struct Block<'p, 'a, J: Job, F: Real> {
 
 struct Scanned<'a, V: Lanes, S> {
     probe: Probe<'a, V>,
-    couples: Vec<i32>,
+    rounded: Rounded,
     search: S,
     vain: u32,
 }
@@ -27,46 +24,74 @@ impl<J: Job, F: Real> Kernel<F> for Block<'_, '_, J, F> {
     #[inline(always)]
     fn run<V: Lanes<Real = F>>(self, simd: V::Token) -> Result<Outcome> {
         let Self { pass, block } = self;
-        let (coarse, patience, side) = (pass.index.coarse(pass.workers)?, pass.patience(), pass.job.side());
+        let (coarse, patience, side) =
+            (pass.index.coarse(pass.workers)?, pass.patience(), pass.job.side());
         let (mut queries, mut hard) = (Vec::with_capacity(block.len()), Vec::new());
         for &query in block {
             let mut probe = Probe::new(simd, pass.index, side);
             if probe.aim(query, pass.queries.point(query)) {
                 let mut search = pass.job.search::<V>(simd, pass.tables);
                 search.start(&probe);
-                queries.push(Scanned { couples: coarse.query(probe.placed()), probe, search, vain: 0 });
+                queries.push(Scanned {
+                    rounded: coarse.query(&probe.placed),
+                    probe,
+                    search,
+                    vain: 0,
+                });
             } else {
                 hard.push(query);
             }
         }
-        let leaves = pass.index.shape.leaves();
-        let run = CACHED.div_ceil(coarse.leaf_bytes()).min(16);
-        let mut totals = vec![[[Row::of(0.0); TILES]; TOGETHER]; run];
+        let shape = &pass.index.shape;
+        let nodes = shape.nodes(0).len();
+        let mut totals = Box::new([Totals::EMPTY; TOGETHER]);
         // In tree order the answer would improve at nearly every leaf on the way towards the query.
-        // With the bits of their numbers reversed, the first few runs already sample the whole cloud.
-        let bits = leaves.div_ceil(run).next_power_of_two().ilog2();
-        for turn in 0..1usize << bits {
-            let first = turn.reverse_bits().unbounded_shr(usize::BITS - bits) * run;
-            let totals = &mut totals[..leaves.saturating_sub(first).min(run)];
+        // With the bits of their numbers reversed, the first few nodes already sample the whole cloud.
+        let bits = nodes.next_power_of_two().ilog2();
+        let order =
+            (0..1usize << bits).map(|turn| turn.reverse_bits().unbounded_shr(usize::BITS - bits));
+        for node in order.filter(|&node| node < nodes) {
             pass.workers.check()?;
             for group in queries.chunks_mut(TOGETHER) {
-                if totals.is_empty() || group.iter().all(|query| query.vain > patience) {
+                if group.iter().all(|query| query.vain > patience) {
                     continue;
                 }
-                let couples = std::array::from_fn(|i| &group[i.min(group.len() - 1)].couples[..]);
-                coarse.totals(couples, side, first, totals, pass.workers.scalar);
-                for (i, Scanned { probe, search, vain, .. }) in group.iter_mut().enumerate() {
+                let rounded = std::array::from_fn(|i| &group[i.min(group.len() - 1)].rounded);
+                coarse.measure(rounded, side, node, &mut totals, pass.workers.scalar);
+                for (Scanned { probe, search, vain, .. }, totals) in group.iter_mut().zip(&*totals)
+                {
                     let sieve = probe.coarse_sieve(coarse);
+                    let near = sieve.within(
+                        simd,
+                        V::load_single(simd, &totals.least),
+                        search.reach(Spot::Node(node)),
+                    );
                     let mut passed = 0;
-                    for (j, totals) in totals.iter().enumerate() {
-                        let totals = [V::load_single(simd, &totals[i][0]), V::load_single(simd, &totals[i][1])];
-                        passed |= u32::from(sieve.passes(totals, search.reach(first + j))) << j;
-                    }
-                    for j in crate::simd::set_bits(passed) {
-                        let totals = [V::load_single(simd, &totals[j][i][0]), V::load_single(simd, &totals[j][i][1])];
-                        if *vain <= patience && sieve.passes(totals, search.reach(first + j)) {
-                            *vain = vain.saturating_add(probe.visit(pass.tiles, first + j, search).unwrap_or(0));
+                    for place in set_bits(near & ((1 << shape.children(0, node)) - 1)) {
+                        let mut within = 0;
+                        for tile in 0..TILES {
+                            let reach =
+                                search.reach(Spot::Tile { leaf: node * LANES + place, tile });
+                            within |= sieve.within(
+                                simd,
+                                V::load_single(simd, &totals.tile(place, tile)),
+                                reach,
+                            );
                         }
+                        passed |= u32::from(within != 0) << place;
+                    }
+                    // The nearest first, after which the others may no longer pass.
+                    let nearness = V::of(simd, 0.0) - V::load_single(simd, &totals.least);
+                    while passed != 0 && *vain <= patience {
+                        let place = nearness.highest(passed);
+                        *vain = vain.saturating_add(probe.visit(
+                            pass.tiles,
+                            node * LANES + place,
+                            search,
+                        ));
+                        let reach = search.reach(Spot::Node(node));
+                        passed &= !(1 << place)
+                            & sieve.within(simd, V::load_single(simd, &totals.least), reach);
                     }
                 }
             }

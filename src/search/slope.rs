@@ -1,11 +1,11 @@
 //! The steepest pair. Each point asks whether a cone, at the steepest slope so far, passes above it.
 
-use super::cones::Relief;
-use super::{Job, Pair, Probe, Search};
+use super::relief::Relief;
+use super::{Job, Packet, Pair, Probe, Search, Spot};
 use crate::error::Result;
 use crate::index::{Caps, Extent, TILES};
 use crate::metric::Side;
-use crate::simd::{Lanes, Real};
+use crate::simd::{Lanes, QUAD, Quad, Real};
 use crate::{Envelope, Workers};
 
 /// The queries must be the envelope's own points.
@@ -33,7 +33,8 @@ impl Job for Steepest<'_> {
     fn search<'a, V: Lanes>(&'a self, simd: V::Token, caps: &'a Caps<V::Real>) -> Climb<'a, V> {
         let relief = Relief::new(simd, self.envelope, caps, 0.0);
         let zero = V::of(simd, 0.0);
-        let mut climb = Climb { relief, slope: 0.0, steepness: zero, spread: zero, base: 0.0, floor: zero };
+        let mut climb =
+            Climb { relief, slope: 0.0, steepness: zero, spread: zero, base: 0.0, floor: zero };
         climb.steepen(self.known);
         climb
     }
@@ -58,33 +59,39 @@ impl<V: Lanes> Climb<'_, V> {
     fn steepen(&mut self, slope: f64) {
         let (simd, steepness) = (self.relief.simd, self.relief.steepness(slope));
         self.slope = slope;
-        (self.steepness, self.spread) = (V::splat(simd, steepness), V::splat(simd, Relief::<V>::spread(steepness)));
+        (self.steepness, self.spread) =
+            (V::splat(simd, steepness), V::splat(simd, Relief::<V>::spread(steepness)));
     }
 }
 
 impl<V: Lanes> Search<V> for Climb<'_, V> {
-    type Bounds = V;
+    type Bounds = Quad<V>;
 
     #[inline(always)]
     fn start(&mut self, probe: &Probe<V>) {
         self.base = -self.relief.envelope.heights.exact[probe.query][Side::Upper as usize];
-        self.floor = V::splat(probe.simd, self.relief.floor(self.base, Side::Lower));
+        self.floor = V::splat(self.relief.simd, self.relief.floor(self.base, Side::Lower));
     }
 
     #[inline(always)]
-    fn bounds(&self, probe: &Probe<V>, node: usize, boxes: &[Extent<V::Real>]) -> V {
-        self.relief.view(probe, node, boxes).ceiling(Side::Lower, self.steepness)
+    fn bounds(
+        searches: &[Self; QUAD],
+        packet: &Packet<V>,
+        node: usize,
+        boxes: &[Extent<V::Real>],
+    ) -> Quad<V> {
+        let steepness = Quad(searches.each_ref().map(|search| search.steepness));
+        searches[0].relief.view(packet, node, boxes).ceiling(Side::Lower, steepness)
     }
 
     #[inline(always)]
-    fn promise(&self, ceiling: &V) -> (u32, V) {
-        (ceiling.above(self.floor), *ceiling)
+    fn promise(&self, ceiling: &Quad<V>, seat: usize) -> (u32, V) {
+        (ceiling.0[seat].above(self.floor), ceiling.0[seat])
     }
 
     #[inline(always)]
-    fn reach(&self, leaf: usize) -> [V; TILES] {
-        let [first, second] = self.relief.heights(leaf, Side::Lower);
-        [(first - self.floor) * self.spread, (second - self.floor) * self.spread]
+    fn reach(&self, spot: Spot) -> V {
+        (self.relief.heights(spot, Side::Lower) - self.floor) * self.spread
     }
 
     #[inline(always)]

@@ -4,12 +4,12 @@
 //! of those lines. A line that rises above the hull does so at a corner, so the filters test the few
 //! corners in place of the many L.
 
-use super::cones::{Relief, cone};
-use super::{Job, Pair, Probe, Search};
+use super::relief::{Relief, cone};
+use super::{Job, Packet, Pair, Probe, Search, Spot};
 use crate::error::Result;
 use crate::index::{Caps, Extent, TILES};
 use crate::metric::Side;
-use crate::simd::{Lanes, Real};
+use crate::simd::{Arithmetic, Lanes, QUAD, Quad, Real};
 use crate::{Envelope, Workers};
 
 pub struct Sweep<'a> {
@@ -90,7 +90,11 @@ pub struct Hulls<'a, V: Lanes> {
 impl<V: Lanes> Hulls<'_, V> {
     #[inline(always)]
     fn line(&self, probe: &Probe<V>, point: usize, side: Side) -> Line {
-        Line { point, height: self.job.envelope.heights.exact[point][side as usize], distance: probe.measure(point) }
+        Line {
+            point,
+            height: self.job.envelope.heights.exact[point][side as usize],
+            distance: probe.measure(point),
+        }
     }
 
     /// Drops the lines that are nowhere highest, and finds the corners of the rest.
@@ -102,7 +106,13 @@ impl<V: Lanes> Hulls<'_, V> {
         let corner = |lipschitz, line: &Line| {
             let height = line.at(lipschitz);
             let steepness = relief.steepness(lipschitz);
-            Corner { lipschitz, height, steepness, spread: Relief::<V>::spread(steepness), floor: relief.floor(height, side) }
+            Corner {
+                lipschitz,
+                height,
+                steepness,
+                spread: Relief::<V>::spread(steepness),
+                floor: relief.floor(height, side),
+            }
         };
         corners.clear();
         for i in 0..lines.len() {
@@ -114,7 +124,8 @@ impl<V: Lanes> Hulls<'_, V> {
             if kept > 0 && line.at(most) <= lines[kept - 1].at(most) {
                 continue;
             }
-            let from = if kept == 0 { least } else { lines[kept - 1].meets(&line).clamp(least, most) };
+            let from =
+                if kept == 0 { least } else { lines[kept - 1].meets(&line).clamp(least, most) };
             lines[kept] = line;
             corners.push(corner(from, &line));
         }
@@ -128,7 +139,8 @@ impl<V: Lanes> Hulls<'_, V> {
         let simd = self.relief.simd;
         let mut excess = V::of(simd, -1.0);
         for corner in &self.corners[side as usize] {
-            let cones = self.relief.cones(leaf, tile, side, V::splat(simd, corner.steepness), distances);
+            let cones =
+                self.relief.cones(leaf, tile, side, V::splat(simd, corner.steepness), distances);
             excess = excess.max(cones - V::splat(simd, corner.floor));
         }
         excess
@@ -136,46 +148,59 @@ impl<V: Lanes> Hulls<'_, V> {
 }
 
 impl<V: Lanes> Search<V> for Hulls<'_, V> {
-    type Bounds = V;
+    type Bounds = Quad<V>;
 
     #[inline(always)]
     fn start(&mut self, probe: &Probe<V>) {
         for &side in self.job.sides {
             for i in 0..self.lines[side as usize].len() {
-                self.lines[side as usize][i] = self.line(probe, self.lines[side as usize][i].point, side);
+                self.lines[side as usize][i] =
+                    self.line(probe, self.lines[side as usize][i].point, side);
             }
             self.tidy(side);
         }
     }
 
     #[inline(always)]
-    fn bounds(&self, probe: &Probe<V>, node: usize, boxes: &[Extent<V::Real>]) -> V {
-        let view = self.relief.view(probe, node, boxes);
-        let mut excess = V::of(probe.simd, -1.0);
-        for &side in self.job.sides {
-            for corner in &self.corners[side as usize] {
-                let ceiling = view.ceiling(side, V::splat(probe.simd, corner.steepness));
-                excess = excess.max(ceiling - V::splat(probe.simd, corner.floor));
+    fn bounds(
+        searches: &[Self; QUAD],
+        packet: &Packet<V>,
+        node: usize,
+        boxes: &[Extent<V::Real>],
+    ) -> Quad<V> {
+        let view = searches[0].relief.view(packet, node, boxes);
+        let mut excess = packet.ruler.constant(-1.0);
+        for &side in searches[0].job.sides {
+            let count = searches.iter().map(|search| search.corners[side as usize].len()).max();
+            for i in 0..count.unwrap_or(0) {
+                let (mut steepness, mut floor) =
+                    (packet.ruler.constant(0.0), packet.ruler.constant(f64::INFINITY));
+                for (seat, search) in searches.iter().enumerate() {
+                    if let Some(corner) = search.corners[side as usize].get(i) {
+                        steepness.0[seat] = V::splat(packet.ruler.simd, corner.steepness);
+                        floor.0[seat] = V::splat(packet.ruler.simd, corner.floor);
+                    }
+                }
+                excess = excess.max(view.ceiling(side, steepness) - floor);
             }
         }
         excess
     }
 
     #[inline(always)]
-    fn promise(&self, excess: &V) -> (u32, V) {
-        (excess.above(V::of(self.relief.simd, 0.0)), *excess)
+    fn promise(&self, excess: &Quad<V>, seat: usize) -> (u32, V) {
+        (excess.0[seat].above(V::of(self.relief.simd, 0.0)), excess.0[seat])
     }
 
     #[inline(always)]
-    fn reach(&self, leaf: usize) -> [V; TILES] {
+    fn reach(&self, spot: Spot) -> V {
         let simd = self.relief.simd;
-        let mut reach = [V::of(simd, f64::NEG_INFINITY); TILES];
+        let mut reach = V::of(simd, f64::NEG_INFINITY);
         for side in Side::BOTH {
-            let heights = self.relief.heights(leaf, side);
+            let heights = self.relief.heights(spot, side);
             for corner in &self.corners[side as usize] {
-                for (reach, &height) in reach.iter_mut().zip(&heights) {
-                    *reach = reach.max((height - V::splat(simd, corner.floor)) * V::splat(simd, corner.spread));
-                }
+                reach = reach
+                    .max((heights - V::splat(simd, corner.floor)) * V::splat(simd, corner.spread));
             }
         }
         reach
@@ -183,7 +208,7 @@ impl<V: Lanes> Search<V> for Hulls<'_, V> {
 
     #[inline(always)]
     fn offer(&mut self, probe: &Probe<V>, leaf: usize, distances: [V; TILES]) -> u32 {
-        let zero = V::of(probe.simd, 0.0);
+        let zero = V::of(self.relief.simd, 0.0);
         let mut vain = 0;
         for &side in self.job.sides {
             for (tile, &distances) in distances.iter().enumerate() {
@@ -197,7 +222,10 @@ impl<V: Lanes> Search<V> for Hulls<'_, V> {
                         continue;
                     }
                     let line = self.line(probe, point, side);
-                    if self.corners[side as usize].iter().any(|corner| line.at(corner.lipschitz) > corner.height) {
+                    if self.corners[side as usize]
+                        .iter()
+                        .any(|corner| line.at(corner.lipschitz) > corner.height)
+                    {
                         self.lines[side as usize].push(line);
                         self.tidy(side);
                         excess = self.excess(leaf, tile, side, distances);
@@ -218,7 +246,8 @@ impl<V: Lanes> Search<V> for Hulls<'_, V> {
             for line in &self.lines[side as usize] {
                 for (pair, &lipschitz) in out.iter_mut().zip(self.job.lipschitz) {
                     let height = cone(line.height, lipschitz, line.distance);
-                    pair[side as usize] = if height > pair[side as usize] { height } else { pair[side as usize] };
+                    pair[side as usize] =
+                        if height > pair[side as usize] { height } else { pair[side as usize] };
                 }
             }
             out.iter_mut().for_each(|pair| pair[side as usize] *= side.sign());

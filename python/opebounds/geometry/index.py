@@ -28,11 +28,11 @@ class Index:
         self.core = _core.Index(points, spec, runner)
 
     def neighbours(
-        self, queries: Floats, k: int, *, upper: bool = False, budget: int | None = None
+        self, queries: Floats, k: int, *, upper: bool = False, approximate: bool = False
     ) -> Iterator[tuple[slice, Ints, Floats]]:
         """Block by block: the queries, their k nearest rows and the distances, nearest first."""
         for block in arrays.blocks(len(queries), k):
-            found = self.core.neighbours(queries[block], k, upper, budget, self.runner)
+            found = self.core.neighbours(queries[block], k, upper, approximate, self.runner)
             yield block, found[..., 0].astype(np.intp), found[..., 1]
 
 

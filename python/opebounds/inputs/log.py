@@ -211,8 +211,11 @@ class Log:
             digest.update(b"-" if array is None else np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
 
+    def check_index(self, data: Any, name: str) -> None:
+        frames.common_index({name: data}, self._index)
+
     def read_policy(self, policy: Any, name: str) -> Policy:
-        frames.common_index({name: policy}, self._index)
+        self.check_index(policy, name)
         return self.reader.read(policy, name)
 
     def replace(self, **fields: Any) -> Log:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opebounds.inputs.arrays import Floats, Ints
+from opebounds.models.rules import Condition
 
 SAMPLE = 4096
 MOST_INDICATORS = 96
@@ -33,6 +34,13 @@ class Indicators:
             codes += sorted(levels[common])
         numeric = np.setdiff1d(np.arange(matrix.shape[1]), categories)
         return cls(numeric, np.array(columns, np.intp), np.array(codes))
+
+    def condition(self, feature: int, threshold: float, at_most: bool) -> Condition:
+        """One side of a split on a feature, in terms of the context's own column."""
+        if feature < len(self.numeric):
+            return Condition(int(self.numeric[feature]), "<=" if at_most else ">", float(threshold))
+        level = feature - len(self.numeric)
+        return Condition(int(self.columns[level]), "!=" if at_most else "==", float(self.codes[level]))
 
     def __call__(self, matrix: Floats) -> Floats:
         if not len(self.columns):

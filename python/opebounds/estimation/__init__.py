@@ -1,0 +1,1 @@
+"""From a log and a policy to bounds, intervals and checks."""

@@ -1,0 +1,167 @@
+"""From per-row scores to a confidence interval. Sample weights and clusters are handled here alone."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from opebounds.estimation.settings import Range
+from opebounds.inputs.arrays import Floats, Ints
+
+LOWER, UPPER = 1, -1
+"""A side, as the sign that turns it into a lower bound."""
+NORMAL = NormalDist()
+
+
+@dataclass(frozen=True)
+class Scores:
+    """An estimate that is linear in the rewards: the mean of `own`, weighted, plus that of `lent`."""
+
+    own: Floats
+    weight: Floats
+    """The coefficient of each row's reward in its own score."""
+    lent: Floats | float = 0.0
+    """What each row's centred reward adds as other rows' neighbour."""
+    lent_weight: Floats | float = 0.0
+    unseen_variance: float = 0.0
+    """Variance of the sum of scores that a few heavy rows hide by happening to lie near the mean."""
+    heaviness: float = 0.0
+    """The expected size of a typical heavy coefficient, in case none turned up."""
+
+    def plus(self, other: Scores, times: float = 1.0) -> Scores:
+        return Scores(
+            self.own + times * other.own,
+            self.weight + times * other.weight,
+            self.lent + times * other.lent,
+            self.lent_weight + times * other.lent_weight,
+            self.unseen_variance + times**2 * other.unseen_variance,
+            max(self.heaviness, abs(times) * other.heaviness),
+        )
+
+
+@dataclass(frozen=True)
+class Limit:
+    """An estimate whose expectation lies on a known side of the truth."""
+
+    estimate: float
+    variance: float = 0.0
+    growth: float = 0.0
+    """How fast the variance would grow if the truth lay farther out."""
+
+    def margin(self, z: float) -> float:
+        """The score margin: the shift that is z standard errors, measured at the shifted truth."""
+        half = z * z * self.growth / 2
+        return half + math.sqrt(z * z * self.variance + half * half)
+
+
+class Inference:
+    def __init__(
+        self, rewards: Floats, limits: Range, weights: Floats | None, clusters: Ints | None
+    ) -> None:
+        self.rewards, self.limits, self.clusters = rewards, limits, clusters
+        self.rows = len(rewards)
+        self.weights = np.ones(self.rows) if weights is None else weights / weights.mean()
+        self.units = int(np.count_nonzero(self._by_unit(self.weights)))
+
+    def mean(self, values: Floats) -> float:
+        return float((self.weights * values).mean())
+
+    def estimate(self, scores: Scores) -> float:
+        return self.mean(scores.own) + float(np.sum(scores.lent)) / self.rows
+
+    def variance(self, own: Floats, lent: Floats | float = 0.0) -> float:
+        """The variance of a weighted mean of `own`, plus the mean of `lent`."""
+        if self.units < 2:
+            return math.inf
+        influence = self._by_unit(self.weights * (own - self.mean(own)) + lent)
+        return float(np.square(influence).sum()) / self.rows**2 * self.units / (self.units - 1)
+
+    def limit(self, scores: Scores, side: int) -> Limit:
+        if np.isinf(scores.own).any():
+            return Limit(-side * math.inf)
+        variance = self.variance(scores.own, scores.lent) + scores.unseen_variance / self.rows**2
+        return Limit(self.estimate(scores), variance, self._growth(scores, side))
+
+    def interval(self, lower: Scores, upper: Scores, level: float) -> Range:
+        """An interval for one value between the two expectations (Imbens and Manski, 2004)."""
+        low, high = self.limit(lower, LOWER), self.limit(upper, UPPER)
+        gap, spread = high.estimate - low.estimate, math.sqrt(max(low.variance, high.variance))
+        if math.isfinite(gap) and lower is not upper:
+            # Only the part of the gap that is not noise may loosen the test.
+            gap -= 2 * math.sqrt(self.variance(upper.own - lower.own, upper.lent - lower.lent))
+        z = self.critical(level, max(gap, 0) / spread if 0 < spread < math.inf else 0.0)
+        ends = low.estimate - low.margin(z), high.estimate + high.margin(z)
+        if low.estimate <= high.estimate:
+            return ends
+        # Noise crossed the estimates. The interval must not collapse with them.
+        middle = (low.estimate + high.estimate) / 2
+        return min(ends[0], middle - low.margin(z) / 2), max(ends[1], middle + high.margin(z) / 2)
+
+    def critical(self, level: float, gap: float = 0.0) -> float:
+        """Two-sided where the gap, in standard errors, is 0, and one-sided where it is wide."""
+        low, z = NORMAL.inv_cdf(level), -NORMAL.inv_cdf((1 - level) / 2)
+        for _ in range(40):
+            middle = (low + z) / 2
+            covers = NORMAL.cdf(-middle - gap) + NORMAL.cdf(-middle) <= 1 - level
+            low, z = (low, middle) if covers else (middle, z)
+        if not 2 <= self.units < 400:
+            return z
+        from scipy.special import stdtrit
+
+        return -float(stdtrit(self.units - 1, NORMAL.cdf(-z)))
+
+    def _by_unit(self, values: Floats) -> Floats:
+        return values if self.clusters is None else np.asarray(np.bincount(self.clusters, values))
+
+    def _growth(self, scores: Scores, side: int) -> float:
+        """Rare rewards and heavy rows make a sample's variance too small just when its mean is off."""
+        coefficients = self.weights * scores.weight + scores.lent_weight
+        squares = cubes = moving = opposing = 0.0
+        for sign in (1, -1):
+            rows = np.flatnonzero(sign * coefficients > 0)
+            if not len(rows):
+                continue
+            sizes = np.abs(coefficients[rows])
+            square = sizes * sizes
+            total, third = float(square.sum()), float((square * sizes).sum())
+            below, above = self._tails(float((square * self.rewards[rows]).sum()) / max(total, 1e-300))
+            outward, inward = (below, above) if sign == side else (above, below)
+            squares, cubes = squares + total, cubes + third
+            moving, opposing = moving + third * outward, opposing + third * inward
+        seen = cubes / squares if cubes else 0.0
+        tails = self._tails(float(self.rewards.mean())) if scores.heaviness > seen else (0.0, 0.0)
+        unseen = (scores.heaviness - seen) * max(tails) if seen < scores.heaviness / 2 else 0.0
+        if not cubes:
+            return unseen / self.rows
+        # With many comparable rows the two tails offset each other, as in Wilson's interval. With few,
+        # one row can hide either tail. A negative balance counts half, which errs wide.
+        comparable = squares / seen**2
+        balance = (moving - opposing * comparable / (comparable + 30)) / squares
+        return (max(balance, balance / 2) + unseen) / self.rows
+
+    def _tails(self, centre: float) -> Range:
+        """How far rewards typically lie below and above a centre, when they matter to a variance."""
+        values, counts = self._histogram
+        reach = []
+        for side, end in zip((LOWER, UPPER), self.limits, strict=True):
+            gaps = np.maximum(side * (centre - values), 0)
+            largest, room = float(gaps.max()), abs(end - centre)
+            if largest <= 1e-12 * abs(centre):
+                reach.append(room if math.isfinite(room) else 0.0)
+                continue
+            shares = counts * np.square(gaps / largest)
+            reach.append(float((shares * gaps).sum() / shares.sum()))
+        return reach[0], reach[1]
+
+    @cached_property
+    def _histogram(self) -> tuple[Floats, Floats]:
+        """The rewards: the extreme ones each on their own, and the rest thinned evenly."""
+        ordered = np.sort(self.rewards)
+        step, ends = max(1, self.rows // 2048), min(1024, self.rows // 2)
+        middle = ordered[ends : self.rows - ends : step]
+        values = np.concatenate([ordered[:ends], middle, ordered[self.rows - ends :]])
+        return values, np.r_[np.ones(ends), np.full(len(middle), step), np.ones(ends)]

@@ -1,0 +1,134 @@
+"""A log, its settings, and everything that is fitted to them once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opebounds.errors import InputError
+from opebounds.estimation.intervals import Inference
+from opebounds.estimation.settings import Range, Settings
+from opebounds.estimation.space import Space
+from opebounds.geometry.index import Index
+from opebounds.inputs.arrays import Floats, Ints
+from opebounds.inputs.log import Log
+from opebounds.models import propensities
+from opebounds.models.basis import Basis, Indicators
+from opebounds.models.folds import Folds
+from opebounds.models.outcomes import Outcomes, UserOutcomes
+from opebounds.models.ridge import RidgeOutcomes
+from opebounds.parallel import Threads, serial_blas
+
+_Value = TypeVar("_Value")
+
+KEPT_BYTES = 400 << 20
+"""Memory for search structures that could be rebuilt. Fitted models are always kept."""
+
+
+class Study:
+    def __init__(self, log: Log, settings: Settings, threads: Threads) -> None:
+        self.log, self.settings, self.threads = log, settings, threads
+        self.space = Space(log, settings.metric, settings.action_features)
+        self._fitted: dict[Hashable, Any] = {}
+        self._kept: dict[Hashable, Any] = {}
+        self._kept_bytes = 0
+
+    def __reduce__(self) -> tuple[type[Study], tuple[Log, Settings, Threads]]:
+        return Study, (self.log, self.settings, self.threads)
+
+    def of(self, key: Hashable, log: Log) -> Study:
+        """The study of a variant of this log, with the same settings."""
+        return self.once(("variant", key), lambda: Study(log, self.settings, self.threads))
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A stream of its own for each purpose, so that the order of calls changes nothing."""
+        return np.random.default_rng([self.settings.seed, *purpose.encode()])
+
+    def once(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
+        if key not in self._fitted:
+            self._fitted[key] = compute()
+        value: _Value = self._fitted[key]
+        return value
+
+    def kept(self, key: Hashable, size: int, build: Callable[[], _Value]) -> _Value:
+        """As `once`, while there is room. Work cycles through actions, so evicting would keep none."""
+        value: _Value | None = self._kept.get(key)
+        if value is None:
+            value = build()
+            if self._kept_bytes + size <= KEPT_BYTES:
+                self._kept[key] = value
+                self._kept_bytes += size
+        return value
+
+    def index(self, key: Hashable, count: int, points: Callable[[], Floats]) -> Index:
+        distance = self.space.distance
+        size = count * (12 * len(distance.kinds) + 8)
+        return self.kept(key, size, lambda: Index(points(), distance, self.threads.runner))
+
+    def played(self, family: int) -> Ints:
+        """The rows that played an action of a family."""
+        return np.arange(len(self.log)) if self.space.joined else self.folds.by_action[family]
+
+    def can_bound(self, action: int, lipschitz: float) -> bool:
+        """Whether this L, with the metric and the log, says more of an action than the range does."""
+        assumed = lipschitz < math.inf or (lipschitz == math.inf and self.space.distance.monotone)
+        return assumed and (self.space.joined or len(self.folds.by_action[action]) > 0)
+
+    def check_lipschitz(self, lipschitz: Floats) -> Floats:
+        if self.space.joined and lipschitz.min() < lipschitz.max():
+            raise InputError("with action_features all actions share one L; pass a number")
+        return lipschitz
+
+    @cached_property
+    def inference(self) -> Inference:
+        log = self.log
+        return Inference(log.reward, self.settings.reward_range, log.sample_weight, log.cluster)
+
+    @cached_property
+    def folds(self) -> Folds:
+        return Folds.deal(self.log, self.settings.folds, self.rng("folds"))
+
+    @cached_property
+    def indicators(self) -> Indicators:
+        width = self.log.context.shape[1]
+        return Indicators.fit(self.log.context, [j for j in self.space.distance.categories if j < width])
+
+    @cached_property
+    def basis(self) -> Basis:
+        with serial_blas():
+            return Basis.fit(self.log.context, self.indicators, self.rng("basis"))
+
+    @cached_property
+    def propensity(self) -> Floats:
+        if self.log.propensity is not None:
+            return self.log.propensity
+        return propensities.estimate(self.log, self.folds, self.basis, self.rng("propensity"))
+
+    @cached_property
+    def pilot(self) -> RidgeOutcomes:
+        """The default model. It guides intervals and checks even where the user brought another."""
+        return self._ridge(self.log.reward, self.settings.mean_range)
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        if self.settings.outcome_model is None:
+            return self.pilot
+        return self.regress(self.log.reward, self.settings.mean_range)
+
+    def regress(self, target: Floats, limits: Range) -> Outcomes:
+        """The outcome model, for any function of the reward."""
+        model, seed = self.settings.outcome_model, self.settings.seed
+        if model is None or (target is not self.log.reward and hasattr(model, "predict_proba")):
+            return self._ridge(target, limits)
+        return UserOutcomes(self.log, self.folds, target, limits, model, self.indicators, seed)
+
+    def _ridge(self, target: Floats, limits: Range) -> RidgeOutcomes:
+        return RidgeOutcomes(self.log, self.folds, target, limits, self.basis, self.threads)
+
+    @property
+    def has_outcomes(self) -> bool:
+        return "outcomes" in self.__dict__

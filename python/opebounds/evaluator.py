@@ -1,0 +1,204 @@
+"""The front door: a log, its assumptions, and the questions that can be put to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opebounds.errors import InputError, NewActionsError
+from opebounds.estimation import answers
+from opebounds.estimation.diagnostics import diagnose
+from opebounds.estimation.question import Question, against
+from opebounds.estimation.sensitivity import sensitivity
+from opebounds.estimation.settings import ESTIMATORS, Options, Settings, read_lipschitz, read_ranges
+from opebounds.estimation.study import Study
+from opebounds.estimation.weighting import Contrast
+from opebounds.geometry.metric import Metric, as_metric
+from opebounds.inputs import arrays
+from opebounds.inputs.arrays import Floats
+from opebounds.inputs.log import Log
+from opebounds.inputs.policies import Policy
+from opebounds.models.outcomes import check_model
+from opebounds.parallel import Threads
+from opebounds.results.diagnosis import Diagnosis
+from opebounds.results.estimates import Comparison, Comparisons, Evaluation
+from opebounds.results.sensitivity import Sensitivity
+
+Lipschitz = float | Mapping[Any, float]
+
+
+class Evaluator:
+    """Judges policies on a log. Whatever it fits is fitted once, when first needed.
+
+    A policy is an n by K array, a frame with a column for each action, a vector of actions, a
+    function from a block of contexts to one of those, or a fitted classifier.
+
+    Args:
+        log: The log.
+        reward_range: The least and greatest possible reward; either may be infinite. 0/1 rewards
+            imply (0, 1). Otherwise a range that is not given is unbounded.
+        mean_range: The same for the mean reward of any action in any context, if narrower.
+        metric: The distance between contexts: a `Metric`, or the name of a norm.
+        outcome_model: A scikit-learn regressor or classifier, copied for each action. The default
+            is a smooth ridge regression.
+        estimator: "dr", "ipw" or "snipw", for the mass that the log supports.
+        folds: For cross-fitting.
+        action_features: A row of features for each action, so that similar actions bound each other.
+        max_weight: A cap on importance weights. "auto" caps them for intervals only.
+        seed: For folds and samples. The same seed gives the same digits on any number of threads.
+        n_jobs: Threads to use; all cores by default.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        *,
+        reward_range: tuple[float, float] | None = None,
+        mean_range: tuple[float, float] | None = None,
+        metric: Metric | str = "euclidean",
+        outcome_model: Any = None,
+        estimator: str = "dr",
+        folds: int = 5,
+        action_features: Any = None,
+        max_weight: float | str = "auto",
+        seed: int = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        if not isinstance(log, Log):
+            raise InputError(f"log is a {type(log).__name__}; expected an opebounds.Log")
+        if outcome_model is not None:
+            check_model(outcome_model, "outcome_model")
+        automatic = isinstance(max_weight, str) and arrays.choice(max_weight, "max_weight", ["auto"])
+        settings = Settings(
+            *read_ranges(log, reward_range, mean_range),
+            metric=as_metric(metric),
+            outcome_model=outcome_model,
+            estimator=arrays.choice(estimator, "estimator", ESTIMATORS),
+            folds=arrays.whole(folds, "folds", 2, 100),
+            action_features=action_features,
+            max_weight=None if automatic else arrays.number(max_weight, "max_weight", 1, infinite=True),
+            seed=arrays.whole(seed, "seed", 0, 2**32 - 1),
+        )
+        self._study = Study(log, settings, Threads(n_jobs))
+
+    @property
+    def log(self) -> Log:
+        return self._study.log
+
+    def __repr__(self) -> str:
+        return f"Evaluator({self.log!r})"
+
+    def evaluate(
+        self,
+        policy: Any,
+        lipschitz: Lipschitz = math.inf,
+        *,
+        level: float = 0.95,
+        method: str = "exact",
+        tolerance: float = 0.0,
+    ) -> Evaluation:
+        """What a policy is worth.
+
+        Args:
+            policy: The policy.
+            lipschitz: The most that a mean reward moves over a distance of 1, or a mapping from
+                actions to that. Infinity assumes nothing.
+            level: The confidence level of `ci`.
+            method: "exact"; "nearest", which is faster and wider; or "band", a published baseline.
+            tolerance: How far the exact envelopes may err outward, for speed.
+        """
+        options = Options.read(level, method, tolerance)
+        study, (target,) = self._read({"policy": policy})
+        return answers.evaluation(Question(study, Contrast(target), options), _each(study, lipschitz))
+
+    def compare(
+        self,
+        policy: Any,
+        baseline: Any = None,
+        lipschitz: Lipschitz = math.inf,
+        *,
+        level: float = 0.95,
+        method: str = "exact",
+        tolerance: float = 0.0,
+    ) -> Comparison:
+        """Whether a policy beats a baseline, which by default is the logging policy."""
+        question = self._lead(policy, baseline, Options.read(level, method, tolerance))
+        return answers.comparison(question, _each(question.study, lipschitz), _name(baseline))
+
+    def compare_all(
+        self,
+        policies: Mapping[Any, Any],
+        baseline: Any = None,
+        lipschitz: Lipschitz = math.inf,
+        *,
+        level: float = 0.95,
+        **options: Any,
+    ) -> Comparisons:
+        """`compare` for several named policies, with the level holding over all of them."""
+        if not isinstance(policies, Mapping) or not policies:
+            raise InputError("policies must map at least one name to a policy")
+        level = Options.read(level).level
+        each = 1 - (1 - level) / len(policies)
+        found = {}
+        for name, policy in policies.items():
+            try:
+                found[name] = self.compare(policy, baseline, lipschitz, level=each, **options)
+            except InputError as error:
+                raise InputError(f"policies[{name!r}]: {error}") from error
+        return Comparisons(level, found)
+
+    def sensitivity(
+        self,
+        policy: Any,
+        baseline: Any = None,
+        lipschitz: Sequence[float] | Floats | None = None,
+        *,
+        level: float = 0.95,
+        method: str = "exact",
+        tolerance: float = 0.0,
+    ) -> Sensitivity:
+        """The value and the comparison over a grid of L, and the L at which the verdict breaks down."""
+        grid = None
+        if lipschitz is not None:
+            grid = np.array(arrays.several(lipschitz, "lipschitz", infinite=True)[0])
+            if not 0 < len(grid) <= 10_000:
+                raise InputError(f"lipschitz has {len(grid)} values; expected 1 to 10,000")
+        lead = self._lead(policy, baseline, Options.read(level, method, tolerance))
+        value = Question(lead.study, Contrast(lead.contrast.policy), lead.options)
+        return sensitivity(value, lead, grid, _name(baseline))
+
+    def diagnose(self, policy: Any, by: Any = None, *, lipschitz: Lipschitz = math.inf) -> Diagnosis:
+        """Where the log falls short of a policy.
+
+        Args:
+            policy: The policy.
+            by: A context column, or a label for each row, by which to split the unsupported mass.
+            lipschitz: If given, regions far from the support count for more in `explore`.
+        """
+        study, (target,) = self._read({"policy": policy})
+        return diagnose(Question(study, Contrast(target), Options()), by, _each(study, lipschitz))
+
+    def _lead(self, policy: Any, baseline: Any, options: Options) -> Question:
+        named = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
+        study, (target, *other) = self._read(named)
+        return Question(study, against(study, target, other[0] if other else None), options)
+
+    def _read(self, named: dict[str, Any]) -> tuple[Study, list[Policy]]:
+        """Checked policies, and the study that lists all of their actions."""
+        study = self._study
+        while True:
+            try:
+                return study, [study.log.read_policy(policy, name) for name, policy in named.items()]
+            except NewActionsError as error:
+                study = study.of(error.labels, study.log.admit(error))
+
+
+def _each(study: Study, lipschitz: Lipschitz) -> Floats:
+    return study.check_lipschitz(read_lipschitz(study.log, lipschitz))
+
+
+def _name(baseline: Any) -> str:
+    return "the logging policy" if baseline is None else "the baseline"
