@@ -20,7 +20,7 @@ fn core(criterion: &mut Criterion) {
         let build = || Arc::new(Index::new(points, Metric::euclidean(dim), workers).unwrap());
         let index = build();
         let envelope = Envelope::new(index.clone(), &values, workers).unwrap();
-        let slope = envelope.smallest_lipschitz(workers).unwrap();
+        let slope = envelope.smallest_lipschitz(0.0, workers).unwrap();
         let sweep: Vec<f64> = (0..50).map(|i| slope * (1.2 + 0.1 * f64::from(i))).collect();
         let bounds = |lipschitz: &[f64], method| {
             let mut out = vec![[0.0; 2]; queries.len() * lipschitz.len()];
@@ -40,7 +40,7 @@ fn core(criterion: &mut Criterion) {
         group.bench_function(id("sweep"), |b| b.iter(|| bounds(&sweep, exact)));
         group.bench_function(id("nearest"), |b| b.iter(|| bounds(&sweep[..1], Method::Nearest)));
         group.bench_function(id("neighbours"), |b| b.iter(neighbours));
-        group.bench_function(id("slope"), |b| b.iter(|| envelope.smallest_lipschitz(workers)));
+        group.bench_function(id("slope"), |b| b.iter(|| envelope.smallest_lipschitz(0.0, workers)));
     }
 }
 

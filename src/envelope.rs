@@ -154,17 +154,19 @@ impl Envelope {
     }
 
     /// The steepest rise between two points. Rises within rounding of the values' size do not count.
-    pub fn smallest_lipschitz(&self, workers: Workers) -> Result<f64> {
+    /// The answer is never below `at_least`, and comes sooner the higher that is.
+    pub fn smallest_lipschitz(&self, at_least: f64, workers: Workers) -> Result<f64> {
+        require!((0.0..=LARGEST).contains(&at_least), "a slope must be finite and not negative");
         let (index, heights) = (&*self.index, &self.heights);
         let rise = |side_heights: &[f64; 2]| {
             side_heights[Side::Lower as usize] + side_heights[Side::Upper as usize]
         };
         if rise(&heights.peak) <= heights.noise {
-            return Ok(0.0);
+            return Ok(at_least);
         }
         let points = index.cloud.len();
         let mut out = vec![[0.0; 2]; index.rows()];
-        let mut known = 0.0;
+        let mut known = at_least;
         // Each round starts from the slope that a smaller sample found, and so prunes from the first query.
         for sample in [8, points / 256, points / 16, points] {
             search::run(

@@ -196,7 +196,7 @@ proptest! {
         }
         let envelope = case.envelope();
         for workers in routes() {
-            let found = envelope.smallest_lipschitz(workers).unwrap();
+            let found = envelope.smallest_lipschitz(0.0, workers).unwrap();
             prop_assert!((least * (1.0 - 1e-12)..=most * (1.0 + 1e-12)).contains(&found), "{found} for {most}");
         }
     }

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from opebounds.geometry.envelope import Envelope as Envelope
     from opebounds.geometry.metric import Metric as Metric
     from opebounds.inputs.log import Log as Log
+    from opebounds.readers.logs import read_log as read_log
+    from opebounds.reporting.page import report as report
     from opebounds.results.diagnosis import Diagnosis as Diagnosis
     from opebounds.results.estimates import Comparison as Comparison
     from opebounds.results.estimates import Evaluation as Evaluation
@@ -31,6 +33,8 @@ _HOMES = {
     "Log": "inputs.log",
     "Metric": "geometry.metric",
     "Sensitivity": "results.sensitivity",
+    "read_log": "readers.logs",
+    "report": "reporting.page",
 }
 __all__ = list(_HOMES)
 

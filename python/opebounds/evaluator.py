@@ -88,6 +88,12 @@ class Evaluator:
     def log(self) -> Log:
         return self._study.log
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments in force, with the defaults filled in."""
+        settings = dict(vars(self._study.settings))
+        return settings | {"max_weight": settings["max_weight"] or "auto"}
+
     def __repr__(self) -> str:
         return f"Evaluator({self.log!r})"
 

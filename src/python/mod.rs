@@ -141,10 +141,10 @@ impl Envelope {
         })
     }
 
-    fn smallest_lipschitz(&self, py: Python, runner: &Runner) -> PyResult<f64> {
+    fn smallest_lipschitz(&self, py: Python, at_least: f64, runner: &Runner) -> PyResult<f64> {
         let index = &self.0.index;
         runner.run(py, Index::steps(index, index.rows() * index.frame.dim()), |workers| {
-            self.0.smallest_lipschitz(workers)
+            self.0.smallest_lipschitz(at_least, workers)
         })
     }
 }

@@ -61,7 +61,7 @@ def common_fields(question: Question, lipschitz: Floats, fitted: Fitted) -> dict
     lower, upper, ci = fitted
     actions = question.bounded_actions(lipschitz)
     estimate = Deferred(partial(imputed, study, question.contrast))
-    if study.has_outcomes:
+    if study.has_outcomes and (study.settings.estimator == "dr" or study.settings.outcome_model is None):
         # Cheap now, and the result then holds on to neither the log nor the policy.
         float(estimate)
     notes = question.notes()

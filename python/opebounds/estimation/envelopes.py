@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -56,7 +55,7 @@ class Surface:
     def _index(self, part: arrays.Rows) -> Index:
         rows, study = self.rows[part], self.study
         # Named by its rows, so that actions with the same support share it.
-        key = hashlib.sha1(np.ascontiguousarray(rows).data, usedforsecurity=False).digest()
+        key = arrays.digest(rows)
         return study.index(key, len(rows), lambda: study.space.locate(rows, study.log.played[rows]))
 
     @cached_property
@@ -70,13 +69,19 @@ class Surface:
         index = self._everywhere if self._checked.step == 1 else self._index(self._checked)
         return Cones(index, self.values[self._checked])
 
-    @property
-    def slope(self) -> float:
-        key = (*self._key, "slope", self._checked.step)
-        return self.study.once(key, lambda: self._model.smallest_lipschitz())
+    def slope(self, at_least: float) -> float:
+        """The model's steepest slope, or `at_least` if that is more. Earlier searches are reused."""
+        at_least = min(at_least, arrays.LARGEST)
+        found: dict[float, float] = self.study.once((*self._key, "slope", self._checked.step), dict)
+        for floor, slope in list(found.items()):
+            if floor <= at_least or slope > floor:
+                return max(slope, at_least)
+        found[at_least] = self._model.smallest_lipschitz(at_least)
+        return found[at_least]
 
     def fits(self, lipschitz: float) -> bool:
-        return self.slope < math.inf and self.slope <= lipschitz * (1 + 1e-9)
+        slope = self.slope(lipschitz)
+        return slope < math.inf and slope <= lipschitz * (1 + 1e-9)
 
     def repaired(self, lipschitz: float) -> Floats:
         """The midpoint of the model's envelopes, which is L-Lipschitz, and the model where that is."""
@@ -125,7 +130,7 @@ class Envelopes:
         steep = [a for a in self.modelled(lipschitz) if not self.surface(a).fits(lipschitz[a])]
         if not steep:
             return None
-        slope = max(self.surface(a).slope for a in steep)
+        slope = max(self.surface(a).slope(lipschitz[a]) for a in steep)
         labels = listing(self.study.log.actions[a] for a in steep)
         cure = f"The smallest L that fits is {slope:.6g}: raise lipschitz, or use a smoother model"
         if slope == math.inf:

@@ -94,6 +94,8 @@ class Inference:
             # Only the part of the gap that is not noise may loosen the test.
             gap -= 2 * math.sqrt(self.variance(upper.own - lower.own, upper.lent - lower.lent))
         z = self.critical(level, max(gap, 0) / spread if 0 < spread < math.inf else 0.0)
+        # A fifth of a one-sided error rate is held back, for the choices that the scores take as fixed.
+        z = max(z, self.critical(1 - 0.8 * (1 - level), math.inf))
         ends = low.estimate - low.margin(z), high.estimate + high.margin(z)
         if low.estimate <= high.estimate:
             return ends
@@ -122,13 +124,15 @@ class Inference:
         coefficients = self.weights * scores.weight + scores.lent_weight
         squares = cubes = moving = opposing = 0.0
         for sign in (1, -1):
-            rows = np.flatnonzero(sign * coefficients > 0)
-            if not len(rows):
+            signed = np.maximum(sign * coefficients, 0)
+            if not signed.any():
                 continue
-            sizes = np.abs(coefficients[rows])
+            # A cluster's rows may all share one reward, so its coefficients count as one.
+            sizes = self._by_unit(signed)
             square = sizes * sizes
             total, third = float(square.sum()), float((square * sizes).sum())
-            below, above = self._tails(float((square * self.rewards[rows]).sum()) / max(total, 1e-300))
+            centre = float((sizes * self._by_unit(signed * self.rewards)).sum()) / max(total, 1e-300)
+            below, above = self._tails(centre)
             outward, inward = (below, above) if sign == side else (above, below)
             squares, cubes = squares + total, cubes + third
             moving, opposing = moving + third * outward, opposing + third * inward

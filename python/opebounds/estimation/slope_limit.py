@@ -25,7 +25,8 @@ def slope_limit(study: Study, action: int, level: float) -> float:
     """The least L that the log leaves plausible for an action. The level holds over all actions."""
     family = study.space.family(action)
     tests = 1 if study.space.joined else len(study.log.actions)
-    z = -NORMAL.inv_cdf((1 - level) / tests)
+    # Half the usual error rate: a wrong refusal costs the user a sound verdict.
+    z = -NORMAL.inv_cdf((1 - level) / 2 / tests)
     return study.once(("slope limit", family, level), lambda: _limit(study, family, z))
 
 

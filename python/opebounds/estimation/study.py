@@ -25,7 +25,7 @@ from opebounds.parallel import Threads, serial_blas
 
 _Value = TypeVar("_Value")
 
-KEPT_BYTES = 400 << 20
+KEPT_BYTES = 192 << 20
 """Memory for search structures that could be rebuilt. Fitted models are always kept."""
 
 
@@ -100,7 +100,7 @@ class Study:
     @cached_property
     def basis(self) -> Basis:
         with serial_blas():
-            return Basis.fit(self.log.context, self.indicators, self.rng("basis"))
+            return Basis.fit(self.log.context, self.indicators, len(self.log.actions), self.rng("basis"))
 
     @cached_property
     def propensity(self) -> Floats:

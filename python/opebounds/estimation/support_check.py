@@ -16,6 +16,7 @@ import numpy as np
 
 from opebounds.estimation.study import Study
 from opebounds.geometry.index import Index
+from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Bools, Floats, Ints
 from opebounds.geometry.metric import Distance
 from opebounds.models.propensities import logit
@@ -24,7 +25,7 @@ from opebounds.parallel import serial_blas
 MOST_ROWS = 12_000
 MOST_TRAINING_ROWS = 4_000
 RING = 32
-SURE = 3.5
+SURE = 4.5
 """Standard errors, enough that many actions and several tests seldom raise a false alarm."""
 
 
@@ -32,7 +33,9 @@ def column_seems_missing(study: Study, action: int) -> bool:
     log = study.log
     if log.random_support or (log.support is None and log.propensity is None):
         return False
-    return study.once(("missing column", action), lambda: _check(study, action))
+    # Actions with the same support share one check.
+    key = action if log.support is None else arrays.digest(np.packbits(log.support[:, action]))
+    return study.once(("missing column", key), lambda: _check(study, action))
 
 
 def _check(study: Study, action: int) -> bool:
@@ -79,7 +82,7 @@ def _beside_supported(study: Study, rows: Ints, seen: Bools, evidence: Floats) -
     """Along a clean edge the shortfall shrinks with the distance. None if distances cannot tell."""
     points = study.basis.standardised(study.log.context[rows])
     width = points.shape[1]
-    anchors = np.flatnonzero(seen)[: 2000 if study.log.support is not None else 6000]
+    anchors = np.flatnonzero(seen)[: 1000 if study.log.support is not None else 6000]
     search = Index(points, Distance("euclidean", (1.0,) * width, "." * width, 1.0), study.threads.runner)
     k = min(RING + 1, len(rows))
     parts = list(search.neighbours(points[anchors], k, approximate=True))

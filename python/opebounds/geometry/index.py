@@ -25,12 +25,13 @@ class Index:
         spec = (distance.norm, list(distance.weights), distance.kinds, distance.holder)
         self.size = len(points)
         self.runner = runner
-        self.core = _core.Index(points, spec, runner)
+        self.core = _core.Index(np.ascontiguousarray(points), spec, runner)
 
     def neighbours(
         self, queries: Floats, k: int, *, upper: bool = False, approximate: bool = False
     ) -> Iterator[tuple[slice, Ints, Floats]]:
         """Block by block: the queries, their k nearest rows and the distances, nearest first."""
+        queries = np.ascontiguousarray(queries)
         for block in arrays.blocks(len(queries), k):
             found = self.core.neighbours(queries[block], k, upper, approximate, self.runner)
             yield block, found[..., 0].astype(np.intp), found[..., 1]
@@ -51,8 +52,10 @@ class Cones:
         tolerance: float = 0.0,
     ) -> tuple[Floats, Floats]:
         """Both envelopes, with a row for each L."""
+        queries = np.ascontiguousarray(queries)
         pairs = self._core.bounds(queries, list(lipschitz), nearest, tolerance, self._runner).T
         return pairs[0], pairs[1]
 
-    def smallest_lipschitz(self) -> float:
-        return self._core.smallest_lipschitz(self._runner)
+    def smallest_lipschitz(self, at_least: float = 0.0) -> float:
+        """The steepest slope, or `at_least` if that is more, which is quicker to establish."""
+        return self._core.smallest_lipschitz(at_least, self._runner)

@@ -111,6 +111,9 @@ class Metric:
 class _Rates(dict[Any, float]):
     """A scale given as what a step of 1, or a change of category, costs in each column."""
 
+    def __repr__(self) -> str:
+        return f"limits {dict(self)}"
+
 
 def _checked_scale(scale: Any) -> Any:
     def unit(value: Any, name: str = "scale") -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import numbers
 from collections.abc import Hashable, Iterator, Sequence
@@ -44,6 +45,11 @@ def grouped(codes: Ints, count: int) -> list[Ints]:
     # NumPy sorts 16-bit numbers by radix, in linear time.
     order = np.argsort(codes.astype(np.uint16) if count < 1 << 16 else codes, kind="stable")
     return np.split(order, np.cumsum(np.bincount(codes, minlength=count))[:-1])
+
+
+def digest(array: NDArray[Any]) -> bytes:
+    """A name for an array's contents."""
+    return hashlib.sha256(np.ascontiguousarray(array).data).digest()
 
 
 def frozen(array: _Array) -> _Array:

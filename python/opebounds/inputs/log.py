@@ -89,7 +89,7 @@ class Log:
         codes, seen = arrays.labelled(action, "action", rows)
         table = support if logging_policy is None else logging_policy
         listed = _list_actions(actions, seen, table, contexts)
-        _check_size(rows, len(listed))
+        check_size(rows, len(listed))
         self._set(
             reader=Reader(contexts, listed),
             played=arrays.frozen(_positions(listed, codes, seen)),
@@ -208,7 +208,7 @@ class Log:
         digest = hashlib.sha256(repr((self.actions, self.reader.contexts.schema)).encode())
         rest = (self.propensity, self.support, self.sample_weight, self.cluster)
         for array in (self.context, self.played, self.reward, *rest):
-            digest.update(b"-" if array is None else np.ascontiguousarray(array).data)
+            digest.update(b"-" if array is None else arrays.digest(array))
         return digest.hexdigest()[:16]
 
     def check_index(self, data: Any, name: str) -> None:
@@ -240,12 +240,12 @@ class Log:
         if not self._open or any(type(label) is not type(old.labels[0]) for label in new):
             raise error
         labels = old.labels + new
-        _check_size(len(self), len(labels))
+        check_size(len(self), len(labels))
         actions = Actions(labels, labels == tuple(range(len(labels))))
         return self.replace(reader=Reader(self.reader.contexts, actions, self.reader.slots))
 
 
-def _check_size(rows: int, actions: int) -> None:
+def check_size(rows: int, actions: int) -> None:
     if actions > MOST_ACTIONS or rows * actions > MOST_CELLS:
         raise InputError(
             f"the log has {rows:,} rows and {actions:,} actions; the limits are "

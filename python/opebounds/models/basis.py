@@ -66,9 +66,8 @@ class Basis:
     mixing: Floats
 
     @classmethod
-    def fit(cls, matrix: Floats, indicators: Indicators, rng: np.random.Generator) -> Basis:
+    def fit(cls, matrix: Floats, indicators: Indicators, actions: int, rng: np.random.Generator) -> Basis:
         columns = indicators(matrix[rng.choice(len(matrix), min(len(matrix), SAMPLE), replace=False)])
-        # Quantiles of the whole log would be better by little, and cost a pass.
         centre = np.median(columns, axis=0)
         unit = (columns - centre).std(axis=0)
         numeric = len(indicators.numeric)
@@ -78,7 +77,7 @@ class Basis:
         z = (columns - centre) / unit
         dim, variance = z.shape[1], max(float(z.var(axis=0).sum()), 1e-3)
         width = np.sqrt(variance)
-        count = int(min(48, 12 * dim, 6 + np.sqrt(len(matrix)) / 2))
+        count = int(min(48, 12 * dim, 6 + np.sqrt(len(matrix) / actions) * 0.6))
         anchors = _spread_out(z[:512], count) / width
         spectrum, axes = np.linalg.eigh(_bumps(anchors, anchors))
         kept = spectrum > 1e-7 * spectrum[-1]

@@ -1,0 +1,3 @@
+from opebounds.cli import main
+
+main()

@@ -1,0 +1,158 @@
+"""Finds the files behind a path, and opens each as a lazy Polars frame."""
+
+from __future__ import annotations
+
+import bz2
+import csv
+import glob
+import gzip
+import io
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from opebounds.errors import InputError, printable
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+FORMATS = {".parquet": "parquet", ".pq": "parquet", ".csv": "text", ".tsv": "text", ".txt": "text"}
+FORMATS |= {".tab": "text", ".jsonl": "json", ".ndjson": "json", ".json": "json", ".dsjson": "json"}
+SEPARATORS = ",;\t|"
+HEAD_LINES = 50
+"""The header must stand within this many lines of the top."""
+
+
+def _zstd(path: Path) -> IO[bytes]:
+    import zstandard
+
+    return zstandard.open(path)
+
+
+UNPACKERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _zstd}
+
+
+def spelling(name: str) -> str:
+    """A name without the padding and case that spreadsheets change."""
+    return name.strip().casefold()
+
+
+def find(paths: Paths) -> list[Path]:
+    """The files that a file, a folder, a glob or a list of them stands for, in order."""
+    if isinstance(paths, list | tuple) and paths:
+        return [file for path in paths for file in find(path)]
+    if not isinstance(paths, str | os.PathLike):
+        raise InputError(f"path is {paths!r}; expected a file, a folder or a glob")
+    path = Path(paths).expanduser()
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        # Spark and Hive keep their own records under names that start like this.
+        visible = (p for p in path.rglob("*") if not any(x[0] in "._" for x in p.relative_to(path).parts))
+        found = [p for p in visible if p.is_file() and p.suffix.lower() != ".md"]
+    else:
+        found = [p for name in glob.glob(str(path), recursive=True) if (p := Path(name)).is_file()]
+    if not found:
+        raise InputError(f"{printable(path)}: no such file, and no files under or matching it")
+    return sorted(found)
+
+
+def format_of(path: Path) -> str:
+    name = path.with_suffix("") if path.suffix.lower() in UNPACKERS else path
+    if name.suffix.lower() not in FORMATS:
+        raise InputError(
+            f"{printable(path)}: the format is unknown; expected a name that ends in .parquet, .csv, "
+            ".tsv, .jsonl or .json, perhaps followed by .gz, .zst, .bz2 or .xz"
+        )
+    return FORMATS[name.suffix.lower()]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Reports whatever goes wrong with a file as bad input."""
+    import zstandard
+
+    damaged = (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError, csv.Error)
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(
+            f"{printable(path)} is not in the expected text encoding ({error}); save it as UTF-8, "
+            "or give its encoding, such as cp1252 or utf-16"
+        ) from error
+    except (*damaged, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        cause = printable(str(error).strip().partition("\n")[0])
+        raise InputError(f"{printable(path)} cannot be read: {cause}") from error
+
+
+def open_text(path: Path, encoding: str) -> IO[str]:
+    unpack = UNPACKERS.get(path.suffix.lower(), lambda file: file.open("rb"))
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise InputError(f"encoding is {encoding!r}; expected a name such as utf-8 or cp1252") from None
+    return io.TextIOWrapper(unpack(path), encoding)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file. Text files give every column as text."""
+
+    path: Path
+    frame: pl.LazyFrame
+    names: list[str]
+    """The frame's columns, as the file spells them."""
+    first_line: int | None = None
+    """The line of the first row, where rows are lines."""
+    separator: str | None = None
+
+    def place(self, row: int) -> str:
+        where = f"row {row}" if self.first_line is None else f"line {self.first_line + row}"
+        return f"{printable(self.path)}: {where}"
+
+
+def open_part(path: Path, expected: Sequence[str], encoding: str) -> Part:
+    kind = format_of(path)
+    with reading(path):
+        if kind == "parquet":
+            frame = pl.scan_parquet(path, glob=False, hive_partitioning=True)
+            return Part(path, frame, frame.collect_schema().names())
+        with open_text(path, encoding) as file:
+            if kind == "text":
+                return _delimited(path, file, expected)
+            text = file.read().strip()
+        if not text:
+            raise InputError(f"{printable(path)} is empty")
+        read = pl.read_json if text[0] == "[" else pl.read_ndjson
+        table = read(text.encode(), infer_schema_length=None)
+        return Part(path, table.lazy(), table.columns)
+
+
+def _delimited(path: Path, file: IO[str], expected: Sequence[str]) -> Part:
+    """The header is the line, and the separator the one, that give the most of the expected names."""
+    head = [line for line in (file.readline() for _ in range(HEAD_LINES)) if line]
+    if not any(line.strip() for line in head):
+        raise InputError(f"{printable(path)} is empty")
+    wanted = set(map(spelling, expected))
+
+    def fields(line: int, separator: str) -> list[str]:
+        return next(csv.reader(head[line:], delimiter=separator, skipinitialspace=True))
+
+    def fit(choice: tuple[int, str]) -> tuple[int, int]:
+        names = fields(*choice)
+        return len(wanted.intersection(map(spelling, names))), len(names) * (choice[0] == 0)
+
+    line, separator = max(((i, s) for i in range(len(head)) for s in SEPARATORS), key=fit)
+    names = fields(line, separator)
+    first = line + 1 + sum(name.count("\n") for name in names)
+    # One column more than the header has, to catch rows with too many fields.
+    schema = {str(i): pl.String for i in range(len(names) + 1)}
+    body = (separator * len(names) + "\n" + "".join(head[first:]) + file.read()).encode()
+    frame = pl.scan_csv(body, has_header=False, separator=separator, schema=schema).slice(1)
+    return Part(path, frame, names, first + 1, separator)

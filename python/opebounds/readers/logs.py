@@ -1,0 +1,238 @@
+"""Logs, and the policies stored beside them, from files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from opebounds.errors import InputError, listing, printable, unknown
+from opebounds.inputs.log import Log
+from opebounds.readers.dsjson import Decisions
+from opebounds.readers.files import Paths, find, format_of, spelling
+from opebounds.readers.table import Table
+
+ENCODING = "utf-8-sig"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Which columns of a file hold what. `read_log` describes the fields."""
+
+    context: Sequence[str] | None = None
+    action: str | None = None
+    reward: str | None = None
+    propensity: str | None = None
+    logging_prefix: str | None = None
+    support: bool | None = None
+    support_prefix: str | None = None
+    actions: Sequence[Hashable] | None = None
+    sample_weight: str | None = None
+    cluster: str | None = None
+    categorical: Sequence[str] = ()
+    random_support: bool = False
+    encoding: str = ENCODING
+
+    @property
+    def names(self) -> list[str]:
+        propensity = None if self.propensity == "estimate" else self.propensity
+        single = (self.action, self.reward, propensity, self.sample_weight, self.cluster)
+        return [*(self.context or ()), *(name for name in single if name is not None)]
+
+
+@dataclass(frozen=True)
+class StoredPolicy:
+    """A policy in columns that share a prefix, or in one column of actions; perhaps in another file."""
+
+    prefix: str | None = None
+    column: str | None = None
+    path: Paths | None = None
+    key: str | None = None
+
+    def columns(self, table: Table, taken: Sequence[str]) -> list[str]:
+        return [self.column] if self.column else list(table.prefixed(self.prefix or "", taken).values())
+
+    def read(self, table: Table, taken: Sequence[str], labels: Sequence[Hashable]) -> pl.DataFrame | pl.Series:
+        return table.labels(self.column) if self.column else _by_label(table, self.prefix or "", taken, labels)
+
+
+def read_log(
+    path: Paths,
+    *,
+    context: Sequence[str] | str | None = None,
+    action: str | None = None,
+    reward: str | None = None,
+    propensity: str | None = None,
+    logging_prefix: str | None = None,
+    support: bool | None = None,
+    support_prefix: str | None = None,
+    actions: Sequence[Hashable] | None = None,
+    sample_weight: str | None = None,
+    cluster: str | None = None,
+    categorical: Sequence[str] | str = (),
+    random_support: bool = False,
+    encoding: str = ENCODING,
+) -> Log:
+    """A log from Parquet, CSV, TSV or JSON Lines files. A DSJSON file needs its path only.
+
+    Args:
+        path: A file, a folder, a glob, or a list of them.
+        context: The context's columns.
+        action: The column of played actions.
+        reward: The column of rewards.
+        propensity: The column of the played action's probability, or "estimate".
+        logging_prefix: In its place, what the logging policy's columns have before each label.
+        support: True if every action was possible on every row.
+        support_prefix: In its place, the prefix of columns that say which were.
+        actions: Every action's label, in the column order of policies given as arrays.
+        sample_weight: The column of sample weights.
+        cluster: The column of cluster labels.
+        categorical: Context columns whose numbers are codes.
+        random_support: As for `Log`.
+        encoding: Of text files.
+    """
+    layout = Layout(
+        context=[context] if isinstance(context, str) else context,
+        action=action,
+        reward=reward,
+        propensity=propensity,
+        logging_prefix=logging_prefix,
+        support=support,
+        support_prefix=support_prefix,
+        actions=actions,
+        sample_weight=sample_weight,
+        cluster=cluster,
+        categorical=[categorical] if isinstance(categorical, str) else categorical,
+        random_support=random_support,
+        encoding=encoding,
+    )
+    return LogFile(path, layout).log
+
+
+class LogFile:
+    """A log and any stored policies, read together."""
+
+    def __init__(self, path: Paths, layout: Layout, stored: Sequence[StoredPolicy] = (), also: Sequence[str] = ()) -> None:
+        self.layout, self.source = layout, _open(path, layout, stored, also)
+        source = self.source
+        if isinstance(source, Decisions):
+            arguments = source.arguments(layout.context, layout.categorical)
+            known = arguments["actions"]
+            if layout.cluster is not None:
+                arguments["cluster"] = source.arguments([layout.cluster], [layout.cluster])["context"]
+        else:
+            arguments = _arguments(source, layout)
+            known = arguments["action"].unique().to_list()
+        self.policies = [self._policy(policy, known) for policy in stored]
+        if layout.actions is not None:
+            arguments |= _listed(arguments, layout.actions, known)
+        with self.located():
+            log = Log(**arguments, random_support=layout.random_support)
+        self.log = log.replace(notes=tuple(dict.fromkeys(source.notes)))
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        """Adds the file and line to an error that names a row."""
+        try:
+            yield
+        except InputError as error:
+            if (row := re.match(r"[^:]*: row (\d+)", str(error))) is None:
+                raise
+            raise InputError(f"{error} ({self.source.place(int(row[1]))})") from None
+
+    def _policy(self, policy: StoredPolicy, labels: Sequence[Hashable]) -> pl.DataFrame | pl.Series:
+        source = self.source
+        if policy.path is None:
+            if isinstance(source, Decisions):
+                raise InputError("a DSJSON file has no policy columns; join a policy file on EventId")
+            return policy.read(source, self.layout.names, labels)
+        if policy.key is None:
+            raise InputError("a policy file needs a key: the column that it shares with the log")
+        other = Table(policy.path, [policy.key, policy.column or ""], self.layout.encoding)
+        other.load([policy.key, *policy.columns(other, [policy.key])])
+        own = pl.Series([str(line.event) for line in source.lines]) if isinstance(source, Decisions) else source.labels(policy.key)
+        own, keys = own.cast(pl.String), other.labels(policy.key).cast(pl.String)
+        if (twice := ~keys.is_first_distinct()).any():
+            row = twice.arg_max() or 0
+            raise InputError(f"{other.place(row)} repeats the key {keys[row]!r}; expected each once")
+        rows = own.replace_strict(keys, np.arange(len(keys)), default=None, return_dtype=pl.Int64)
+        if rows.null_count():
+            row = rows.is_null().arg_max() or 0
+            raise InputError(f"{source.place(row)} has the key {own[row]!r}, which {printable(policy.path)} lacks")
+        return policy.read(other, [policy.key], labels)[rows]
+
+
+def _open(path: Paths, layout: Layout, stored: Sequence[StoredPolicy], also: Sequence[str]) -> Table | Decisions:
+    if layout.action is None and layout.reward is None and _may_be_dsjson(path):
+        stated = (layout.propensity, layout.logging_prefix, layout.support or None, layout.support_prefix, layout.sample_weight)
+        if any(option is not None for option in stated):
+            raise InputError("a DSJSON file states its own probabilities, support and weights")
+        return Decisions(path, layout.encoding)
+    if missing := [name for name in ("context", "action", "reward") if not getattr(layout, name)]:
+        raise InputError(f"name the columns that hold {listing(missing)}; only DSJSON needs none")
+    for name in layout.names:
+        if not isinstance(name, str):
+            raise InputError(f"a column of a file goes by its name; got a {type(name).__name__}")
+    table = Table(path, layout.names, layout.encoding)
+    names = [*layout.names, *also]
+    for prefix in (layout.logging_prefix, layout.support_prefix):
+        names += [] if prefix is None else table.prefixed(prefix, layout.names).values()
+    for policy in stored:
+        names += policy.columns(table, layout.names) if policy.path is None else filter(None, [policy.key])
+    table.load(names)
+    return table
+
+
+def _may_be_dsjson(path: Paths) -> bool:
+    return all(format_of(file) == "json" for file in find(path))
+
+
+def _arguments(table: Table, layout: Layout) -> dict[str, Any]:
+    assert layout.context and layout.action and layout.reward
+    for stray in (name for name in layout.categorical if name not in layout.context):
+        raise unknown("categorical: the context has no column", stray, layout.context)
+    action = table.labels(layout.action)
+    labels = action.unique().to_list()
+    arguments: dict[str, Any] = {
+        "context": pl.DataFrame({name: table.feature(name, name in layout.categorical) for name in layout.context}),
+        "action": action,
+        "reward": table.numbers(layout.reward),
+        "support": layout.support or None,
+    }
+    if layout.propensity is not None:
+        estimate = layout.propensity == "estimate"
+        arguments["propensity"] = "estimate" if estimate else table.numbers(layout.propensity)
+    for name, prefix in (("logging_policy", layout.logging_prefix), ("support", layout.support_prefix)):
+        if prefix is not None:
+            arguments[name] = _by_label(table, prefix, layout.names, labels)
+    if layout.sample_weight is not None:
+        arguments["sample_weight"] = table.numbers(layout.sample_weight)
+    if layout.cluster is not None:
+        arguments["cluster"] = table.labels(layout.cluster)
+    return arguments
+
+
+def _listed(arguments: dict[str, Any], actions: Sequence[Hashable], known: Sequence[Hashable]) -> dict[str, Any]:
+    """The arguments that change when the user lists the actions, whose labels may be typed as text."""
+    if isinstance(known[0], int):
+        actions = [int(a) if isinstance(a, str) and re.fullmatch(r"-?\d+", a) else a for a in actions]
+    logging = arguments.get("logging_policy")
+    if isinstance(logging, np.ndarray):
+        return {"actions": actions, "logging_policy": pl.DataFrame(logging, list(map(str, known)), orient="row")}
+    return {"actions": actions}
+
+
+def _by_label(table: Table, prefix: str, taken: Sequence[str], labels: Sequence[Hashable]) -> pl.DataFrame:
+    """A column for each action. A header's case may differ from the label's, where that is clear."""
+    texts = [str(label) for label in labels]
+    spellings = [spelling(text) for text in texts]
+    columns = {}
+    for suffix, name in table.prefixed(prefix, taken).items():
+        loose = suffix not in texts and spellings.count(spelling(suffix)) == 1
+        columns[texts[spellings.index(spelling(suffix))] if loose else suffix] = table.numbers(name)
+    return pl.DataFrame(columns)
