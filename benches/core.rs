@@ -28,7 +28,7 @@ fn core(criterion: &mut Criterion) {
         };
         let neighbours = || {
             let mut out = vec![[0.0; 2]; queries.len() * 16];
-            index.neighbours(queries, 16, false, None, &mut out, workers).map(|()| out)
+            index.neighbours(queries, 16, false, false, &mut out, workers).map(|()| out)
         };
 
         let exact = Method::Exact { tolerance: 0.0 };

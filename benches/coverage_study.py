@@ -1,6 +1,6 @@
 """Coverage, width and false verdicts at a nominal 95% and default settings.
 
-    python benches/coverage_study.py [hard] [large] [overlap] [verdicts] [--replications 1000]
+python benches/coverage_study.py [hard] [large] [overlap] [verdicts] [--replications 1000]
 """
 
 from __future__ import annotations
@@ -11,11 +11,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import opebounds as ob
 from joblib import Parallel, delayed
 from timing import heading, show
 from worlds import HARD, LARGE, OVERLAPPING, World, both_forms
-
-import opebounds as ob
 
 
 def usual_width(ev: ob.Evaluator, world: World) -> float:
@@ -39,11 +38,15 @@ def intervals(world: World, seed: int) -> list[float]:
     return [covers, np.ptp(result.ci), reference, "contradicts" in remarks, "missing" in remarks]
 
 
-def _logged(rng: np.random.Generator, x: Any, logging: Any, means: Any, propensity_only: bool) -> ob.Evaluator:
+def _logged(
+    rng: np.random.Generator, x: Any, logging: Any, means: Any, propensity_only: bool
+) -> ob.Evaluator:
     rows = np.arange(len(x))
     action = (logging.cumsum(axis=1) < rng.random((len(x), 1))).sum(axis=1)
     reward = rng.random(len(x)) < means[rows, action]
-    stated = {"propensity": logging[rows, action]} if propensity_only else {"logging_policy": logging}
+    stated = (
+        {"propensity": logging[rows, action]} if propensity_only else {"logging_policy": logging}
+    )
     return ob.Evaluator(ob.Log(x, action, reward, **stated), n_jobs=1)
 
 
@@ -97,14 +100,28 @@ def main() -> None:
         for world in both_forms(worlds):
             covers, width, reference, refused, alarm = mean(partial(intervals, world))
             place = (world, world.dim, f"{world.rows:,}", forms[world.propensity_only])
-            show(*place, f"{covers:.1%}", f"{width / reference:.3f}", f"{refused:.1%}", f"{alarm:.1%}")
+            show(
+                *place,
+                f"{covers:.1%}",
+                f"{width / reference:.3f}",
+                f"{refused:.1%}",
+                f"{alarm:.1%}",
+            )
     if "verdicts" in arguments.parts:
         heading("verdicts", ["case", "log", '"better" is said'])
         for only, form in forms.items():
             for count in (1, 20):
-                show(f"a tie, {count} candidate(s)", form, f"{mean(partial(tie, count, only))[0]:.1%}")
+                show(
+                    f"a tie, {count} candidate(s)",
+                    form,
+                    f"{mean(partial(tie, count, only))[0]:.1%}",
+                )
             for dim in (2, 20):
-                show(f"a hidden rule, d = {dim}", form, f"{mean(partial(hidden_rule, dim, only))[0]:.1%}")
+                show(
+                    f"a hidden rule, d = {dim}",
+                    form,
+                    f"{mean(partial(hidden_rule, dim, only))[0]:.1%}",
+                )
         heading("lower limit on L", ["d", "above the true L", "mean share of the true L"])
         for dim in (1, 2, 5):
             above, share = mean(partial(linear_floor, dim))

@@ -12,10 +12,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import opebounds as ob
 from grids import Floats
 from sklearn.linear_model import LinearRegression
-
-import opebounds as ob
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,20 @@ class World:
 
     def past_edge(self, x: Floats) -> Floats:
         """Signed distance past the edge, which is a circle in two dimensions and a plane otherwise."""
-        return np.linalg.norm(x, axis=1) - 0.25 - self.edge if self.dim == 2 else x[:, 0] - self.edge
+        return (
+            np.linalg.norm(x, axis=1) - 0.25 - self.edge if self.dim == 2 else x[:, 0] - self.edge
+        )
 
     def mean(self, x: Floats) -> Floats:
         t = self.past_edge(x)
-        shapes = {"falls": -t, "rises": t, "peak": -abs(t), "valley": abs(t), "floor": -t, "flat": 0 * t}
+        shapes = {
+            "falls": -t,
+            "rises": t,
+            "peak": -abs(t),
+            "valley": abs(t),
+            "floor": -t,
+            "flat": 0 * t,
+        }
         level = 0.0 if self.shape == "floor" else self.level
         return np.clip(level + self.lipschitz * shapes[self.shape], 0, 1)
 
@@ -95,7 +103,9 @@ class World:
             support = True if self.full_overlap else None
             stated = {"propensity": logging[np.arange(self.rows), action], "support": support}
         cluster = user if self.visits > 1 else None
-        return ob.Evaluator(ob.Log(x, action, reward, actions=[0, 1], cluster=cluster, **stated), **options)
+        return ob.Evaluator(
+            ob.Log(x, action, reward, actions=[0, 1], cluster=cluster, **stated), **options
+        )
 
 
 RARE = World("rises", level=0.01, lipschitz=0.01)

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-
 import opebounds as ob
+from sklearn.linear_model import LogisticRegression
 
 
 class Yahoo:
@@ -37,7 +36,12 @@ class Yahoo:
 
     def evaluator(self, **options: Any) -> ob.Evaluator:
         log = ob.Log(
-            self.context, self.action, self.reward, self.policy(0.5), actions=self.articles, **options
+            self.context,
+            self.action,
+            self.reward,
+            self.policy(0.5),
+            actions=self.articles,
+            **options,
         )
         return ob.Evaluator(log, estimator="ipw", outcome_model=LogisticRegression())
 

@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import opebounds as ob
 from joblib import Parallel, delayed
 from sklearn.linear_model import LogisticRegression
-
-import opebounds as ob
 
 CLASSES = ["CYT", "NUC", "MIT", "ME3"]
 SIZES = [1000, 2000, 3000, 4000, 5000, 10_000]
@@ -56,17 +55,21 @@ def load(folder: Path) -> tuple[Any, Any]:
     return table[:, 1:-1].astype(float), np.array([CLASSES.index(name) for name in table[:, -1]])
 
 
-def draw(data: tuple[Any, Any], n: int, seed: int, binary: bool = False) -> tuple[ob.Evaluator, Any, float]:
+def draw(
+    data: tuple[Any, Any], n: int, seed: int, binary: bool = False
+) -> tuple[ob.Evaluator, Any, float]:
     """An evaluator on one resampled log, the target policy, and its true value."""
     rng = np.random.default_rng([n, seed])
     rows = rng.integers(len(data[0]), size=n)
     x, label = data[0][rows], data[1][rows]
-    x = (x < 0.5).astype(float) if binary else x
     target = LogisticRegression(C=math.inf, max_iter=2000).fit(x, label).predict_proba(x)
     logging = np.where(target > 0.05, target, 0)
     logging /= logging.sum(axis=1, keepdims=True)
-    action = (np.log(logging, where=logging > 0, out=np.full_like(logging, -np.inf)) + rng.gumbel(size=logging.shape)).argmax(axis=1)
-    log = ob.Log(x, action, action == label, logging)
+    action = (
+        np.log(logging, where=logging > 0, out=np.full_like(logging, -np.inf))
+        + rng.gumbel(size=logging.shape)
+    ).argmax(axis=1)
+    log = ob.Log(x < 0.5 if binary else x, action, action == label, logging)
     ev = ob.Evaluator(log, estimator="ipw", outcome_model=LogisticRegression(), n_jobs=1)
     return ev, target, float(target[np.arange(n), label].mean())
 

@@ -3,6 +3,7 @@
 //! An [`Index`] arranges points for searching. [`Envelope`] puts values on an index and gives
 //! `max v - L d` and `min v + L d` at any query; [`Index::neighbours`] gives the k nearest points.
 //! Every search filters in `f32` vectors, with a margin for rounding, and answers in `f64`.
+//! [`best_tree`] searches decision trees over a table of scores.
 
 mod envelope;
 mod error;
@@ -10,6 +11,7 @@ mod index;
 mod metric;
 mod parallel;
 mod points;
+mod policy_tree;
 #[cfg(feature = "python")]
 mod python;
 mod search;
@@ -21,4 +23,5 @@ pub use index::{Index, label_duplicates};
 pub use metric::{Column, Kind, Metric, Norm};
 pub use parallel::{Route, Workers};
 pub use points::Points;
+pub use policy_tree::{Tree, best_tree};
 pub use search::Pair;

@@ -9,6 +9,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from opebounds.deploy.policy import LearnedPolicy as LearnedPolicy
+    from opebounds.results.robustness import Robustness as Robustness
+    from opebounds.learning.learn import learn_policy as learn_policy
+    from opebounds.deploy.load import load as load
+    from opebounds.robust.radius import radius_between as radius_between
     from opebounds.errors import InfeasibleError as InfeasibleError
     from opebounds.errors import InputError as InputError
     from opebounds.evaluator import Evaluator as Evaluator
@@ -30,9 +35,14 @@ _HOMES = {
     "Evaluator": "evaluator",
     "InfeasibleError": "errors",
     "InputError": "errors",
+    "LearnedPolicy": "deploy.policy",
     "Log": "inputs.log",
     "Metric": "geometry.metric",
+    "Robustness": "results.robustness",
     "Sensitivity": "results.sensitivity",
+    "learn_policy": "learning.learn",
+    "load": "deploy.load",
+    "radius_between": "robust.radius",
     "read_log": "readers.logs",
     "report": "reporting.page",
 }

@@ -23,13 +23,23 @@ class Shop:
         rng = np.random.default_rng(seed)
         tenure, basket = rng.uniform(0, 8, rows).round(2), rng.lognormal(3.7, 0.45, rows).round(2)
         mobile = rng.random(rows) < 0.6
-        context = {"tenure": tenure, "basket": basket, "device": np.where(mobile, "mobile", "desktop")}
+        context = {
+            "tenure": tenure,
+            "basket": basket,
+            "device": np.where(mobile, "mobile", "desktop"),
+        }
         self.context = pl.DataFrame(context)
         base = 0.2 + 0.0002 * np.minimum(basket, 150) - 0.02 * mobile
         # A coupon works better and better on loyal customers, until just past where it was tried.
-        self.means = np.column_stack([base + 0.005 * tenure, base + 0.06, base + 0.22 - 0.03 * abs(tenure - 5)])
+        self.means = np.column_stack(
+            [base + 0.005 * tenure, base + 0.06, base + 0.22 - 0.03 * abs(tenure - 5)]
+        )
         self.logging = _shares(np.column_stack([np.ones(rows), basket > 30, 1.5 * (tenure < 5)]))
-        self.candidate = _shares(np.column_stack([np.zeros(rows), 0.15 + 0.7 * (tenure < 1.5), 0.85 - 0.7 * (tenure < 1.5)]))
+        self.candidate = _shares(
+            np.column_stack(
+                [np.zeros(rows), 0.15 + 0.7 * (tenure < 1.5), 0.85 - 0.7 * (tenure < 1.5)]
+            )
+        )
         played = (self.logging.cumsum(axis=1) < rng.random((rows, 1))).sum(axis=1)
         bought = rng.random(rows) < self.means[np.arange(rows), played]
         self.log = Log(self.context, np.array(OFFERS)[played], bought, self.logging, actions=OFFERS)
@@ -51,7 +61,9 @@ class Shop:
     def story(self, ev: Evaluator) -> list[str]:
         truth = self.value(self.candidate)
         blind, ours = ev.evaluate(self.candidate), ev.evaluate(self.candidate, 1.0)
-        weights = (self.candidate / np.maximum(self.logging, 1e-9))[np.arange(len(self.log)), self.log.played]
+        weights = (self.candidate / np.maximum(self.logging, 1e-9))[
+            np.arange(len(self.log)), self.log.played
+        ]
         weighted = float((weights * self.log.reward).mean())
 
         def fate(low: float, high: float) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -20,13 +21,18 @@ from opebounds.geometry.metric import Metric, as_metric
 from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Floats
 from opebounds.inputs.log import Log
-from opebounds.inputs.policies import Policy
+from opebounds.inputs.policies import Choices, Policy
 from opebounds.models.outcomes import check_model
 from opebounds.parallel import Threads
 from opebounds.results.diagnosis import Diagnosis
 from opebounds.results.estimates import Comparison, Comparisons, Evaluation
 from opebounds.results.sensitivity import Sensitivity
+from opebounds.deploy.policy import LearnedPolicy
+from opebounds.results.robustness import Robustness
+from opebounds.robust import answers as robust
+from opebounds.robust.value import ESTIMATORS as ROBUST_ESTIMATORS
 
+MOST_STEPS = 10_000
 Lipschitz = float | Mapping[Any, float]
 
 
@@ -71,7 +77,9 @@ class Evaluator:
             raise InputError(f"log is a {type(log).__name__}; expected an opebounds.Log")
         if outcome_model is not None:
             check_model(outcome_model, "outcome_model")
-        automatic = isinstance(max_weight, str) and arrays.choice(max_weight, "max_weight", ["auto"])
+        automatic = isinstance(max_weight, str) and arrays.choice(
+            max_weight, "max_weight", ["auto"]
+        )
         settings = Settings(
             *read_ranges(log, reward_range, mean_range),
             metric=as_metric(metric),
@@ -79,7 +87,9 @@ class Evaluator:
             estimator=arrays.choice(estimator, "estimator", ESTIMATORS),
             folds=arrays.whole(folds, "folds", 2, 100),
             action_features=action_features,
-            max_weight=None if automatic else arrays.number(max_weight, "max_weight", 1, infinite=True),
+            max_weight=None
+            if automatic
+            else arrays.number(max_weight, "max_weight", 1, infinite=True),
             seed=arrays.whole(seed, "seed", 0, 2**32 - 1),
         )
         self._study = Study(log, settings, Threads(n_jobs))
@@ -118,7 +128,39 @@ class Evaluator:
         """
         options = Options.read(level, method, tolerance)
         study, (target,) = self._read({"policy": policy})
-        return answers.evaluation(Question(study, Contrast(target), options), _each(study, lipschitz))
+        question, each = Question(study, Contrast(target), options), _each(study, lipschitz)
+        return answers.evaluation(question, each, question.at(each))
+
+    @overload
+    def evaluate_robust(self, policy: Any, radius: float, lipschitz: Lipschitz = ..., **options: Any) -> Evaluation: ...
+    @overload
+    def evaluate_robust(self, policy: Any, radius: Sequence[float] | Floats, lipschitz: Lipschitz = ..., **options: Any) -> Robustness: ...
+    def evaluate_robust(
+        self,
+        policy: Any,
+        radius: float | Sequence[float] | Floats,
+        lipschitz: Lipschitz = math.inf,
+        *,
+        estimator: str = "one_step",
+        **options: Any,
+    ) -> Evaluation | Robustness:
+        """A policy's least value over all worlds within a KL radius of the logged one.
+
+        Args:
+            policy: The policy.
+            radius: The radius, or several. Radius 0 is `evaluate`.
+            lipschitz: As for `evaluate`.
+            estimator: "one_step", "snipw" or "ldr".
+            options: `level`, `method` and `tolerance`, as for `evaluate`.
+        """
+        radii, many = arrays.several(radius, "radius")
+        if not 0 < len(radii) <= MOST_STEPS:
+            raise InputError(f"radius has {len(radii)} values; expected 1 to {MOST_STEPS:,}")
+        estimator = arrays.choice(estimator, "estimator", ROBUST_ESTIMATORS)
+        study, (target,) = self._read({"policy": policy})
+        question = Question(study, Contrast(target), Options.read(**options))
+        results = robust.evaluations(question, _each(study, lipschitz), radii, estimator)
+        return robust.curve(results) if many else results[0]
 
     def compare(
         self,
@@ -126,13 +168,20 @@ class Evaluator:
         baseline: Any = None,
         lipschitz: Lipschitz = math.inf,
         *,
+        radius: float = 0.0,
         level: float = 0.95,
         method: str = "exact",
         tolerance: float = 0.0,
     ) -> Comparison:
-        """Whether a policy beats a baseline, which by default is the logging policy."""
+        """Whether a policy beats a baseline, which by default is the logging policy.
+
+        With a `radius`, their robust values are compared.
+        """
         question = self._lead(policy, baseline, Options.read(level, method, tolerance))
-        return answers.comparison(question, _each(question.study, lipschitz), _name(baseline))
+        each = _each(question.study, lipschitz)
+        if radius := arrays.number(radius, "radius"):
+            return robust.comparison(question, each, radius, _name(baseline))
+        return answers.comparison(question, each, _name(baseline))
 
     def compare_all(
         self,
@@ -170,13 +219,15 @@ class Evaluator:
         grid = None
         if lipschitz is not None:
             grid = np.array(arrays.several(lipschitz, "lipschitz", infinite=True)[0])
-            if not 0 < len(grid) <= 10_000:
-                raise InputError(f"lipschitz has {len(grid)} values; expected 1 to 10,000")
+            if not 0 < len(grid) <= MOST_STEPS:
+                raise InputError(f"lipschitz has {len(grid)} values; expected 1 to {MOST_STEPS:,}")
         lead = self._lead(policy, baseline, Options.read(level, method, tolerance))
         value = Question(lead.study, Contrast(lead.contrast.policy), lead.options)
         return sensitivity(value, lead, grid, _name(baseline))
 
-    def diagnose(self, policy: Any, by: Any = None, *, lipschitz: Lipschitz = math.inf) -> Diagnosis:
+    def diagnose(
+        self, policy: Any, by: Any = None, *, lipschitz: Lipschitz = math.inf
+    ) -> Diagnosis:
         """Where the log falls short of a policy.
 
         Args:
@@ -193,13 +244,35 @@ class Evaluator:
         return Question(study, against(study, target, other[0] if other else None), options)
 
     def _read(self, named: dict[str, Any]) -> tuple[Study, list[Policy]]:
-        """Checked policies, and the study that lists all of their actions."""
+        """Checked policies, and a study that lists all their actions and that none learned from."""
         study = self._study
         while True:
             try:
-                return study, [study.log.read_policy(policy, name) for name, policy in named.items()]
+                policies = [_policy(study.log, policy, name) for name, policy in named.items()]
+                break
             except NewActionsError as error:
                 study = study.of(error.labels, study.log.admit(error))
+        learned = (policy for policy in named.values() if isinstance(policy, LearnedPolicy))
+        unseen = [rows for policy in learned if (rows := policy.origin.unseen_rows(study.log)) is not None]
+        if not unseen:
+            return study, policies
+        if not len(rows := functools.reduce(np.intersect1d, unseen)):
+            raise InputError("between them the policies learned from every row; judge them on a new log")
+        return study.part(rows), [policy.take(rows) for policy in policies]
+
+
+def study_of(ev: Evaluator) -> Study:
+    """For the parts of the library that build on an evaluator."""
+    if not isinstance(ev, Evaluator):
+        raise InputError(f"ev is a {type(ev).__name__}; expected an opebounds.Evaluator")
+    return ev._study
+
+
+def _policy(log: Log, policy: Any, name: str) -> Policy:
+    if not isinstance(policy, LearnedPolicy):
+        return log.read_policy(policy, name)
+    positions = log.reader.actions.positions(policy.actions, name)
+    return Choices(positions[policy.choose(log.reader.contexts)], len(log.actions))
 
 
 def _each(study: Study, lipschitz: Lipschitz) -> Floats:

@@ -45,6 +45,12 @@ impl Cloud {
         if self.starts.is_empty() { self.members.len() } else { self.starts.len() - 1 }
     }
 
+    /// The original rows in tree order.
+    #[cfg(feature = "python")]
+    pub fn order(&self) -> &[u32] {
+        &self.members
+    }
+
     pub fn rows(&self) -> usize {
         self.members.len()
     }

@@ -12,7 +12,7 @@ use numpy::{
 use pyo3::prelude::*;
 
 use crate::error::require;
-use crate::{Column, Error, Kind, Method, Metric, Norm, Pair, Points, Result};
+use crate::{Column, Error, Kind, Method, Metric, Norm, Pair, Points, Result, Tree};
 use runner::Runner;
 
 /// Rough steps to arrange one coordinate, for deciding whether a call is small.
@@ -83,6 +83,10 @@ impl Index {
         runner.run(py, data.len() * ARRANGING, |workers| {
             Ok(Self(Arc::new(crate::Index::new(Points::new(data, dim)?, metric, workers)?)))
         })
+    }
+
+    fn order<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<u32>> {
+        PyArray1::from_slice(py, self.0.cloud.order())
     }
 
     fn neighbours<'py>(
@@ -161,8 +165,35 @@ fn label_duplicates<'py>(
     Ok(labels.into_pyarray(py))
 }
 
+/// The tree's nodes, each before its children: `(feature, threshold)`, or `(None, action)` for a leaf.
+#[pyfunction]
+fn best_tree(
+    py: Python,
+    features: PyReadonlyArray2<f64>,
+    scores: PyReadonlyArray2<f64>,
+    depth: usize,
+    runner: &Runner,
+) -> PyResult<Vec<(Option<usize>, f64)>> {
+    fn flatten(tree: &Tree, nodes: &mut Vec<(Option<usize>, f64)>) {
+        match tree {
+            Tree::Leaf { action } => nodes.push((None, *action as f64)),
+            Tree::Branch { feature, threshold, children } => {
+                nodes.push((Some(*feature), *threshold));
+                children.iter().for_each(|child| flatten(child, nodes));
+            }
+        }
+    }
+    let ((features, dim), (scores, actions)) = (matrix(&features)?, matrix(&scores)?);
+    let tree = runner.run(py, usize::MAX, |workers| {
+        crate::best_tree(Points::new(features, dim)?, Points::new(scores, actions)?, depth, workers)
+    })?;
+    let mut nodes = Vec::new();
+    flatten(&tree, &mut nodes);
+    Ok(nodes)
+}
+
 #[pymodule(gil_used = true)]
 mod _core {
     #[pymodule_export]
-    use super::{Envelope, Index, Runner, label_duplicates};
+    use super::{Envelope, Index, Runner, best_tree, label_duplicates};
 }

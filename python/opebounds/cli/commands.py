@@ -41,7 +41,9 @@ def progress(steps: int | None) -> Iterator[Callable[[str], None]]:
     from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
     columns = (SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
         task = bar.add_task("Starting", total=steps, completed=-1)
         yield lambda text: bar.update(task, description=text, advance=1)
 
@@ -52,7 +54,9 @@ def show(result: Result, as_json: bool) -> None:
     click.echo(json.dumps(result.to_dict(), indent=2) if as_json else result)
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(package_name="opebounds", prog_name="opebounds")
 def main() -> None:
     """Judge a new policy from logs, even where it takes actions that the old one never took.
@@ -94,7 +98,7 @@ def _answer(flags: dict[str, Any], comparing: bool) -> Any:
         job = Job(flags)
         with job.file.located():
             step("Bounding")
-            ask = job.evaluator.compare if comparing else job.evaluator.evaluate
+            ask: Any = job.evaluator.compare if comparing else job.evaluator.evaluate_robust
             result = ask(**job.policies, lipschitz=job.lipschitz, **job.options)
             if flags["report"]:
                 step("Writing the report")
@@ -120,8 +124,16 @@ def evaluate(**flags: Any) -> None:
 
 
 @main.command()
-@options.group(options.LOG, options.policy("policy"), options.policy("baseline"), options.ASSUMPTIONS, options.QUESTION)
-@click.option("--require", type=click.Choice(["better", "worse"]), help="Exit with 1 on any other verdict.")
+@options.group(
+    options.LOG,
+    options.policy("policy"),
+    options.policy("baseline"),
+    options.ASSUMPTIONS,
+    options.QUESTION,
+)
+@click.option(
+    "--require", type=click.Choice(["better", "worse"]), help="Exit with 1 on any other verdict."
+)
 def compare(**flags: Any) -> None:
     """Say whether a policy beats the one that runs, or another.
 
@@ -134,3 +146,37 @@ def compare(**flags: Any) -> None:
     result = _answer(flags, comparing=True)
     if flags["require"] not in (None, result.verdict):
         sys.exit(UNMET)
+
+
+@main.command()
+@options.group(options.LOG, options.ASSUMPTIONS, options.JSON)
+@options.pick("--policy-class", ["auto", "linear", "tree"], "auto takes the better on held-out rows.")
+@options.one("--depth", "N", "Of a tree.", type=int, default=2, show_default=True)
+@options.one("--allowed-prefix", "TEXT", "Columns that say which actions may be played.")
+@options.one("--out", "FILE", "Where to save the policy, for opebounds.load.", required=True)
+def learn(**flags: Any) -> None:
+    """Learn a policy, and judge it on held-out rows.
+
+    \b
+    Example:
+      opebounds learn log.csv --context age,device --action offer --reward sale \\
+          --propensity chance --policy-class tree --scale std --lipschitz 0.1 --out offers.policy
+    """
+    with progress(2) as step:
+        step("Reading")
+        from opebounds.cli.job import Job
+        from opebounds.learning.learn import learn_policy
+
+        job = Job(flags)
+        with job.file.located():
+            step("Learning")
+            policy = learn_policy(
+                job.evaluator,
+                lipschitz=job.lipschitz,
+                radius=flags["radius"],
+                policy_class=["linear", "tree"] if flags["policy_class"] == "auto" else flags["policy_class"],
+                depth=flags["depth"],
+                allowed=job.policies.get("allowed"),
+            )
+        policy.save(flags["out"])
+    show(policy, flags["json"])

@@ -15,8 +15,8 @@ from opebounds.results.base import Deferred
 from opebounds.results.estimates import UNDECIDED, Comparison, Evaluation, verdict_of
 
 
-def evaluation(question: Question, lipschitz: Floats) -> Evaluation:
-    fields = common_fields(question, lipschitz, question.at(lipschitz))
+def evaluation(question: Question, lipschitz: Floats, fitted: Fitted) -> Evaluation:
+    fields = common_fields(question, lipschitz, fitted)
     if objection := question.objection(lipschitz):
         fields["notes"] = (objection, *fields["notes"])
     return Evaluation(**fields)
@@ -32,7 +32,9 @@ def comparison(question: Question, lipschitz: Floats, baseline: str) -> Comparis
         advice = wording.advice(question.study, lower, upper, ci, least_supported(question), uses)
     elif objection and verdict != UNDECIDED:
         objection += " The verdict stands without that assumption."
-    return Comparison(**fields, verdict=verdict, baseline=baseline, objection=objection, advice=advice)
+    return Comparison(
+        **fields, verdict=verdict, baseline=baseline, objection=objection, advice=advice
+    )
 
 
 def judge(question: Question, lipschitz: Floats, ci: tuple[float, float]) -> tuple[str, str | None]:
@@ -61,7 +63,9 @@ def common_fields(question: Question, lipschitz: Floats, fitted: Fitted) -> dict
     lower, upper, ci = fitted
     actions = question.bounded_actions(lipschitz)
     estimate = Deferred(partial(imputed, study, question.contrast))
-    if study.has_outcomes and (study.settings.estimator == "dr" or study.settings.outcome_model is None):
+    if study.has_outcomes and (
+        study.settings.estimator == "dr" or study.settings.outcome_model is None
+    ):
         # Cheap now, and the result then holds on to neither the log nor the policy.
         float(estimate)
     notes = question.notes()

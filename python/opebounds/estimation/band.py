@@ -44,5 +44,7 @@ def _edges(means: Floats, counts: Floats, study: Study, tail: float) -> list[Flo
     if not math.isfinite(high - low):
         raise InputError('method="band" needs both ends of reward_range')
     hits = np.clip((means - low) / (high - low), 0, 1) * counts
-    lower, beyond = (np.where(x > 0, betaincinv(x, counts - x + 1, tail), 0) for x in (hits, counts - hits))
+    lower, beyond = (
+        np.where(x > 0, betaincinv(x, counts - x + 1, tail), 0) for x in (hits, counts - hits)
+    )
     return [low + (high - low) * lower, high - (high - low) * beyond]

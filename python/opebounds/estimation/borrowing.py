@@ -36,15 +36,25 @@ class Borrowing:
         """The unreached part of the lower and of the upper limit."""
         tallies = [_Tally(self.study, side) for side in (LOWER, UPPER)]
         # Monotone columns give each side neighbours of its own.
-        for together in [tallies[:1], tallies[1:]] if self.study.space.distance.monotone else [tallies]:
+        for together in (
+            [tallies[:1], tallies[1:]] if self.study.space.distance.monotone else [tallies]
+        ):
             self._fill(together, lipschitz, z)
         return tallies[0].scores(), tallies[1].scores()
 
     def _fill(self, tallies: list[_Tally], lipschitz: Floats, z: float) -> None:
         study = self.study
-        lends = [cells for cells in self.split.cells if study.can_bound(cells.action, lipschitz[cells.action])]
+        lends = [
+            cells
+            for cells in self.split.cells
+            if study.can_bound(cells.action, lipschitz[cells.action])
+        ]
         k, borrowers = self._choose(tallies, lends, lipschitz, z) if lends else (0, [])
-        shares = 1 if sum(len(cells.rows) for cells in lends) * k <= CHEAP_PAIRS else max(1, k // SEARCHED)
+        shares = (
+            1
+            if sum(len(cells.rows) for cells in lends) * k <= CHEAP_PAIRS
+            else max(1, k // SEARCHED)
+        )
         for cells in self.split.cells:
             borrowing = borrowers if study.can_bound(cells.action, lipschitz[cells.action]) else []
             for tally in tallies:
@@ -52,8 +62,13 @@ class Borrowing:
                     tally.fall_back(cells)
             if not borrowing:
                 continue
-            donors, upper = Donors.of(study, study.space.family(cells.action)), borrowing[0].side * cells.sign == UPPER
-            for places, near, distance in self._search.nearest(cells.rows, cells.action, k // shares, upper, shares):
+            donors, upper = (
+                Donors.of(study, study.space.family(cells.action)),
+                borrowing[0].side * cells.sign == UPPER,
+            )
+            for places, near, distance in self._search.nearest(
+                cells.rows, cells.action, k // shares, upper, shares
+            ):
                 cost = fall(lipschitz[cells.action], distance)
                 for tally in borrowing:
                     tally.borrow(cells, places, donors, near, cost)
@@ -68,7 +83,9 @@ class Borrowing:
         trial = self._trials[key]
         losses = [trial.losses(lipschitz, tally.side, z) for tally in tallies]
         best = int(np.argmin(sum(np.minimum(*pair) for pair in losses)))
-        gaining = [t for t, (each, without) in zip(tallies, losses, strict=True) if each[best] < without]
+        gaining = [
+            t for t, (each, without) in zip(tallies, losses, strict=True) if each[best] < without
+        ]
         return int(trial.choices[best]), gaining
 
 
@@ -101,7 +118,11 @@ class _Tally:
         mass = cells.mass[places] * self.study.inference.weights[cells.rows[places]]
         if donors.family not in self.lent:
             self.lent[donors.family] = np.zeros(len(donors.first))
-        np.add.at(self.lent[donors.family], near.ravel(), ((cones > end) * (mass[:, None] * shares)).ravel())
+        np.add.at(
+            self.lent[donors.family],
+            near.ravel(),
+            ((cones > end) * (mass[:, None] * shares)).ravel(),
+        )
 
     def scores(self) -> Scores:
         study = self.study

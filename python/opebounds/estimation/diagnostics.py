@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Hashable
 from typing import Any
@@ -36,7 +37,9 @@ def diagnose(question: Question, by: Any, lipschitz: Floats) -> Diagnosis:
         unsupported += block.sum(axis=0, where=True if log.support is None else ~log.support[rows])
     per_row = split.unsupported
     if log.support is None:
-        unsupported -= np.bincount(log.played, inference.weights * split.raw_weight, len(whole)) / len(log)
+        unsupported -= np.bincount(
+            log.played, inference.weights * split.raw_weight, len(whole)
+        ) / len(log)
         per_row = 1 - split.raw_weight
     used = np.flatnonzero(whole).tolist()
     floors = question.lipschitz_floor(used)
@@ -55,7 +58,9 @@ def diagnose(question: Question, by: Any, lipschitz: Floats) -> Diagnosis:
             capped_mass=weighting.interval.capped_mass,
         ),
         lipschitz_floor=floor,
-        lipschitz_floor_by_action={log.actions[a]: float(x) for a, x in zip(used, floors, strict=True)},
+        lipschitz_floor_by_action={
+            log.actions[a]: float(x) for a, x in zip(used, floors, strict=True)
+        },
         floor_limits=tuple(wording.column_limits(study, floor, wording.MOST_NAMED)),
         propensity_mismatch=tuple(log.actions[a] for a in mismatched_actions(study)),
         missing_column=tuple(log.actions[a] for a in lacking if column_seems_missing(study, a)),
@@ -77,7 +82,7 @@ def _by_segment(study: Study, by: Any, per_row: Floats) -> dict[Hashable, float]
         values = np.array(labels, float)[codes]
         edges = np.quantile(values, [0, 0.25, 0.5, 0.75, 1])
         codes = np.searchsorted(edges[1:-1], values)
-        labels = tuple(f"{name} {a:.4g} to {b:.4g}" for a, b in zip(edges, edges[1:], strict=False))
+        labels = tuple(f"{name} {a:.4g} to {b:.4g}" for a, b in itertools.pairwise(edges))
     weights = study.inference.weights
     sizes, sums = (np.bincount(codes, x, len(labels)) for x in (weights, weights * per_row))
     return {k: float(max(s / n, 0)) for k, s, n in zip(labels, sums, sizes, strict=True) if n}
@@ -89,7 +94,9 @@ def mismatched_actions(study: Study) -> list[int]:
     if log.propensity is None:
         return []
     z = -NORMAL.inv_cdf(0.001 / count / 4)
-    repeats = 1.0 if log.cluster is None else float(np.square(np.bincount(log.cluster)).sum()) / len(log)
+    repeats = (
+        1.0 if log.cluster is None else float(np.square(np.bincount(log.cluster)).sum()) / len(log)
+    )
     if log.logging_policy is None:
         # One over the propensity, where played, counts the rows on which the action was possible.
         inverse = np.minimum(1 / log.propensity, math.sqrt(len(log)))
@@ -113,7 +120,9 @@ def _gaps(split: Split, lipschitz: Floats) -> tuple[Gap, ...]:
     """The actions and regions behind most of the width."""
     study = split.study
     rows = np.sort(study.rng("explore").permutation(len(study.log))[:MOST_ROWS])
-    widths = {cells.action: _widths(split, cells, rows, lipschitz[cells.action]) for cells in split.cells}
+    widths = {
+        cells.action: _widths(split, cells, rows, lipschitz[cells.action]) for cells in split.cells
+    }
     totals = {action: float(width.sum()) for action, width in widths.items()}
     whole = sum(total for total in totals.values() if total > 0)
     gaps = []
@@ -125,8 +134,17 @@ def _gaps(split: Split, lipschitz: Floats) -> tuple[Gap, ...]:
             region = describe(conditions, study.log.reader.contexts.schema)
             count = round(len(inside) * len(study.log) / len(rows))
             share = min(float(width[inside].sum()) / whole, 1.0)
-            gaps.append(Gap(study.log.actions[action], f"where {region}" if region else "everywhere", count, share))
-    return tuple(sorted((gap for gap in gaps if gap.share >= 0.02), key=lambda gap: -gap.share)[:MOST_GAPS])
+            gaps.append(
+                Gap(
+                    study.log.actions[action],
+                    f"where {region}" if region else "everywhere",
+                    count,
+                    share,
+                )
+            )
+    return tuple(
+        sorted((gap for gap in gaps if gap.share >= 0.02), key=lambda gap: -gap.share)[:MOST_GAPS]
+    )
 
 
 def _widths(split: Split, cells: Cells, rows: Ints, lipschitz: float) -> Floats:
@@ -134,9 +152,13 @@ def _widths(split: Split, cells: Cells, rows: Ints, lipschitz: float) -> Floats:
     study = split.study
     low, high = study.settings.mean_range
     _, at, places = np.intersect1d(rows, cells.rows, assume_unique=True, return_indices=True)
-    room = np.full(len(at), high - low if high - low < math.inf else 4 * float(study.log.reward.std()) or 1.0)
+    room = np.full(
+        len(at), high - low if high - low < math.inf else 4 * float(study.log.reward.std()) or 1.0
+    )
     if study.can_bound(cells.action, lipschitz):
-        for part, _, distance in Search(study, split.blind, True).nearest(rows[at], cells.action, 1, False):
+        for part, _, distance in Search(study, split.blind, True).nearest(
+            rows[at], cells.action, 1, False
+        ):
             room[part] = np.minimum(room[part], 2 * fall(lipschitz, distance[:, 0]))
     width = np.zeros(len(rows))
     width[at] = cells.mass[places] * study.inference.weights[rows[at]] * room
@@ -164,4 +186,8 @@ def _regions(study: Study, rows: Ints, width: Floats) -> list[tuple[list[Conditi
         for child, side in ((tree.children_left[node], True), (tree.children_right[node], False)):
             condition = study.indicators.condition(feature, threshold, side)
             pending.append((child, [*conditions, condition], inside[left == side]))
-    return [(c, inside) for c, inside in found if len(inside) and width[inside].mean() >= 0.999 * width.mean()]
+    return [
+        (c, inside)
+        for c, inside in found
+        if len(inside) and width[inside].mean() >= 0.999 * width.mean()
+    ]

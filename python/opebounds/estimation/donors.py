@@ -33,7 +33,9 @@ class Donors:
             keys = np.column_stack([points, study.folds.of_row[rows]])
             labels, firsts = label_duplicates(keys, study.threads.runner)
             counts = np.bincount(labels).astype(float)
-            return cls(family, rows, labels, rows[firsts], counts, study.pilot.crossed[rows[firsts]])
+            return cls(
+                family, rows, labels, rows[firsts], counts, study.pilot.crossed[rows[firsts]]
+            )
 
         return study.once(("donors", family), group)
 
@@ -67,19 +69,27 @@ class Search:
         With several `shares`, each row searches just one random share of the donors.
         """
         study, donors = self.study, Donors.of(self.study, self.study.space.family(action))
-        folds = enumerate(study.folds.split(rows)) if self.other_folds else [(-1, np.arange(len(rows)))]
+        folds = (
+            enumerate(study.folds.split(rows)) if self.other_folds else [(-1, np.arange(len(rows)))]
+        )
         donor_fold = study.folds.of_row[donors.first]
         for fold, places in folds:
             allowed = np.flatnonzero(donor_fold != fold)
             if not len(allowed):
-                yield places, np.zeros((len(places), 1), np.intp), np.full((len(places), 1), math.inf)
+                yield (
+                    places,
+                    np.zeros((len(places), 1), np.intp),
+                    np.full((len(places), 1), math.inf),
+                )
                 continue
             parts = max(1, min(shares, len(allowed) // k))
             for part in range(min(parts, len(places))):
                 chosen, asking = allowed[part::parts], places[part::parts]
                 index = donors.index(study, chosen, (fold, part, parts))
                 queries, count = study.space.locate(rows[asking], action), min(k, len(chosen))
-                for block, near, distance in index.neighbours(queries, count, upper=upper, approximate=self.approximate):
+                for block, near, distance in index.neighbours(
+                    queries, count, upper=upper, approximate=self.approximate
+                ):
                     yield asking[block], chosen[near], distance
 
 
@@ -93,4 +103,6 @@ def fall(lipschitz: Floats | float, distance: Floats) -> Floats:
 
 
 def residual_variance(study: Study) -> float:
-    return study.once("noise", lambda: float(np.square(study.log.reward - study.pilot.crossed).mean()))
+    return study.once(
+        "noise", lambda: float(np.square(study.log.reward - study.pilot.crossed).mean())
+    )

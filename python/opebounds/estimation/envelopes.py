@@ -90,7 +90,8 @@ class Surface:
             points = self.study.space.locate(self.rows, self.study.log.played[self.rows])
             below, above = self._model.bounds(points, [lipschitz])
             middle: Floats = np.clip(below[0], self.values.min(), None) / 2
-            return middle + np.clip(above[0], None, self.values.max()) / 2
+            middle += np.clip(above[0], None, self.values.max()) / 2
+            return middle
 
         key = (*self._key, lipschitz, self._checked.step)
         return self.study.kept(key, 8 * len(self.rows), midpoint)
@@ -115,7 +116,9 @@ class Envelopes:
     def surface(self, action: int) -> Surface:
         family = self.study.space.family(action)
         if self._last is None or self._last.family != family:
-            self._last = Surface(self.study, family, self.split.blind, self.options.method == "nearest")
+            self._last = Surface(
+                self.study, family, self.split.blind, self.options.method == "nearest"
+            )
         return self._last
 
     def modelled(self, lipschitz: Floats) -> list[int]:
@@ -135,19 +138,25 @@ class Envelopes:
         cure = f"The smallest L that fits is {slope:.6g}: raise lipschitz, or use a smoother model"
         if slope == math.inf:
             cure = "No L fits, since it breaks the metric's directions or varies at no distance"
-        return InfeasibleError(f"outcome_model is steeper than lipschitz allows for {labels}. {cure}", slope)
+        return InfeasibleError(
+            f"outcome_model is steeper than lipschitz allows for {labels}. {cure}", slope
+        )
 
     def totals(self, grid: Floats) -> tuple[Floats, Floats]:
         """The unreached part of the lower and of the upper bound."""
         inference, totals = self.study.inference, np.zeros((2, len(grid)))
         for cells in self.split.cells:
             for places, steps, below, above in self.of(cells, grid[:, cells.action]):
-                mass = cells.mass[places] * inference.weights[cells.rows[places]] / inference.rows
-                for total, side, envelope in zip(totals, (LOWER, UPPER), (below, above)[:: cells.sign], strict=True):
+                mass = cells.mass[places] * inference.weights[cells.rows[places]]
+                for total, side, envelope in zip(
+                    totals, (LOWER, UPPER), (below, above)[:: cells.sign], strict=True
+                ):
                     total[steps] += _weighted_sums(envelope, mass, side)
-        return totals[0], totals[1]
+        return totals[0] / inference.rows, totals[1] / inference.rows
 
-    def of(self, cells: Cells, lipschitz: Floats) -> Iterator[tuple[arrays.Rows, Ints, Floats, Floats]]:
+    def of(
+        self, cells: Cells, lipschitz: Floats
+    ) -> Iterator[tuple[arrays.Rows, Ints, Floats, Floats]]:
         """In pieces: places among the cells, steps of the grid, and a table of each envelope."""
         study, (low, high) = self.study, self.study.settings.mean_range
         assumed = np.array([study.can_bound(cells.action, x) for x in lipschitz])
@@ -161,17 +170,28 @@ class Envelopes:
                 if not len(places):
                     continue
                 if values is None:
-                    sides = band.cones(study, study.space.family(cells.action), self.options.level, fold)
+                    sides = band.cones(
+                        study, study.space.family(cells.action), self.options.level, fold
+                    )
                 else:
-                    sides = [cones] if (cones := self.surface(cells.action).cones(values, fold)) else []
+                    sides = (
+                        [cones] if (cones := self.surface(cells.action).cones(values, fold)) else []
+                    )
                 for block in arrays.blocks(len(places), len(steps) // 4):
                     queries = study.space.locate(cells.rows[places[block]], cells.action)
                     nearest, tolerance = self.options.method == "nearest", self.options.tolerance
-                    found = [c.bounds(queries, lipschitz[steps].tolist(), nearest, tolerance) for c in sides]
-                    below, above = (found[0][0], found[-1][1]) if found else _ends(low, high, len(queries))
+                    found = [
+                        c.bounds(queries, lipschitz[steps].tolist(), nearest, tolerance)
+                        for c in sides
+                    ]
+                    below, above = (
+                        (found[0][0], found[-1][1]) if found else _ends(low, high, len(queries))
+                    )
                     yield places[block], steps, np.clip(below, low, high), np.clip(above, low, high)
 
-    def _models(self, action: int, lipschitz: Floats, steps: Ints) -> Iterator[tuple[Ints, Floats | None]]:
+    def _models(
+        self, action: int, lipschitz: Floats, steps: Ints
+    ) -> Iterator[tuple[Ints, Floats | None]]:
         """Steps of the grid that share one set of values, which are None for the band."""
         if not len(steps):
             return

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -32,6 +34,9 @@ class Scores:
     heaviness: float = 0.0
     """The expected size of a typical heavy coefficient, in case none turned up."""
 
+    def affine(self, shift: float, slope: float) -> Scores:
+        return Scores(np.full(len(self.own), shift), np.zeros(len(self.own))).plus(self, slope)
+
     def plus(self, other: Scores, times: float = 1.0) -> Scores:
         return Scores(
             self.own + times * other.own,
@@ -53,9 +58,13 @@ class Limit:
     """How fast the variance would grow if the truth lay farther out."""
 
     def margin(self, z: float) -> float:
-        """The score margin: the shift that is z standard errors, measured at the shifted truth."""
-        half = z * z * self.growth / 2
-        return half + math.sqrt(z * z * self.variance + half * half)
+        return float(score_margin(z, self.variance, self.growth))
+
+
+def score_margin(z: float, variance: Floats | float, growth: Floats | float) -> Floats:
+    """The shift that is z standard errors, measured at the shifted truth."""
+    half = z * z * growth / 2
+    return np.asarray(half + np.sqrt(z * z * variance + half * half))
 
 
 class Inference:
@@ -93,15 +102,26 @@ class Inference:
         if math.isfinite(gap) and lower is not upper:
             # Only the part of the gap that is not noise may loosen the test.
             gap -= 2 * math.sqrt(self.variance(upper.own - lower.own, upper.lent - lower.lent))
-        z = self.critical(level, max(gap, 0) / spread if 0 < spread < math.inf else 0.0)
-        # A fifth of a one-sided error rate is held back, for the choices that the scores take as fixed.
-        z = max(z, self.critical(1 - 0.8 * (1 - level), math.inf))
+        z = self.two_ended(level, max(gap, 0) / spread if 0 < spread < math.inf else 0.0)
         ends = low.estimate - low.margin(z), high.estimate + high.margin(z)
         if low.estimate <= high.estimate:
             return ends
         # Noise crossed the estimates. The interval must not collapse with them.
         middle = (low.estimate + high.estimate) / 2
         return min(ends[0], middle - low.margin(z) / 2), max(ends[1], middle + high.margin(z) / 2)
+
+    def two_ended(self, level: float, gap: float) -> float:
+        """`critical`, with a fifth of a one-sided error rate held back for the choices, such as the
+        number of neighbours, that the scores take as fixed."""
+        return max(self.critical(level, gap), self.critical(1 - 0.8 * (1 - level), math.inf))
+
+    def transformed(self, rising: Callable[[Floats], Floats]) -> Inference:
+        """The same for a rising function of the rewards."""
+        other, (values, counts) = copy.copy(self), self._histogram
+        low, high = rising(np.array(self.limits)).tolist()
+        other.rewards, other.limits = rising(self.rewards), (low, high)
+        other._histogram = rising(values), counts
+        return other
 
     def critical(self, level: float, gap: float = 0.0) -> float:
         """Two-sided where the gap, in standard errors, is 0, and one-sided where it is wide."""
@@ -131,13 +151,15 @@ class Inference:
             sizes = self._by_unit(signed)
             square = sizes * sizes
             total, third = float(square.sum()), float((square * sizes).sum())
-            centre = float((sizes * self._by_unit(signed * self.rewards)).sum()) / max(total, 1e-300)
-            below, above = self._tails(centre)
+            centre = float((sizes * self._by_unit(signed * self.rewards)).sum()) / max(
+                total, 1e-300
+            )
+            below, above = self.tails(centre)
             outward, inward = (below, above) if sign == side else (above, below)
             squares, cubes = squares + total, cubes + third
             moving, opposing = moving + third * outward, opposing + third * inward
         seen = cubes / squares if cubes else 0.0
-        tails = self._tails(float(self.rewards.mean())) if scores.heaviness > seen else (0.0, 0.0)
+        tails = self.tails(float(self.rewards.mean())) if scores.heaviness > seen else (0.0, 0.0)
         unseen = (scores.heaviness - seen) * max(tails) if seen < scores.heaviness / 2 else 0.0
         if not cubes:
             return unseen / self.rows
@@ -147,7 +169,7 @@ class Inference:
         balance = (moving - opposing * comparable / (comparable + 30)) / squares
         return (max(balance, balance / 2) + unseen) / self.rows
 
-    def _tails(self, centre: float) -> Range:
+    def tails(self, centre: float) -> Range:
         """How far rewards typically lie below and above a centre, when they matter to a variance."""
         values, counts = self._histogram
         reach = []

@@ -33,14 +33,20 @@ class Trial:
         weights = study.inference.weights * (split.weight - split.contrast.less_logged)
         donor_count, donor_weight = np.ones(len(weights)), np.zeros(len(weights))
         most, at = 1, 0
-        for cells, start, own in zip(lends, ends, np.split(picks, np.searchsorted(picks, ends[1:-1])), strict=False):
+        for cells, start, own in zip(
+            lends, ends, np.split(picks, np.searchsorted(picks, ends[1:-1])), strict=False
+        ):
             if not len(own):
                 continue
             donors = Donors.of(study, study.space.family(cells.action))
             donor_count[donors.first] = donors.count
-            donor_weight[donors.first] = np.bincount(donors.donor_of_row, weights[donors.rows]) / donors.count
+            donor_weight[donors.first] = (
+                np.bincount(donors.donor_of_row, weights[donors.rows]) / donors.count
+            )
             asking, mass = cells.rows[own - start], cells.mass[own - start]
-            for places, near, distance in search.nearest(asking, cells.action, MOST_NEIGHBOURS, side * cells.sign == UPPER):
+            for places, near, distance in search.nearest(
+                asking, cells.action, MOST_NEIGHBOURS, side * cells.sign == UPPER
+            ):
                 here, k = slice(at, at + len(places)), near.shape[1]
                 self.action[here], self.sign[here] = cells.action, cells.sign
                 self.mass[here] = mass[places] * study.inference.weights[asking[places]]
@@ -66,10 +72,14 @@ class Trial:
         mean_loss = np.cumsum(loss * self.count, axis=1)[:, self.choices - 1] / self.totals
         bias = np.einsum("i,ij->j", size, mean_loss)
         used = self.count * (cost < room[:, None])
-        margins = [z * self._error(used[:, :k], self.totals[:, i]) for i, k in enumerate(self.choices)]
+        margins = [
+            z * self._error(used[:, :k], self.totals[:, i]) for i, k in enumerate(self.choices)
+        ]
         if np.isinf(room).any():
             return bias + margins, math.inf
-        return bias + margins, float((size * room).sum()) + z * self._error(used[:, :0], self.totals[:, 0])
+        return bias + margins, float((size * room).sum()) + z * self._error(
+            used[:, :0], self.totals[:, 0]
+        )
 
     def _error(self, used: Floats, totals: Floats) -> float:
         """The limit's standard error, if rewards had one variance throughout."""
@@ -80,5 +90,7 @@ class Trial:
         alone = float((lent * lent / np.maximum(self.count[:, :k], 1)).sum())
         pairs = float((summed * summed / self.donor_count).sum()) - alone
         with_own = 2 * float((summed * self.donor_weight).sum())
-        squares = self.reached_squares + pairs / self.fraction**2 + (alone + with_own) / self.fraction
+        squares = (
+            self.reached_squares + pairs / self.fraction**2 + (alone + with_own) / self.fraction
+        )
         return math.sqrt(residual_variance(self.study) * max(squares, 0)) / len(self.study.log)

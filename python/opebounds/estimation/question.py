@@ -42,7 +42,9 @@ def imputed(study: Study, contrast: Contrast) -> float:
     log = study.log
     values = -log.reward if contrast.less_logged else np.zeros(len(log))
     for rows in arrays.blocks(len(log), len(log.actions)):
-        values[rows] += np.einsum("ij,ij->i", contrast.block(rows), study.outcomes.fitted_table(rows))
+        values[rows] += np.einsum(
+            "ij,ij->i", contrast.block(rows), study.outcomes.fitted_table(rows)
+        )
     return study.inference.mean(values)
 
 
@@ -51,7 +53,7 @@ class Question:
         self.study, self.contrast, self.options = study, contrast, options
         self.weighting = Weighting(study, contrast)
         self.envelopes = Envelopes(self.weighting.bounds, options)
-        self._left_uncapped = False
+        self._last: tuple[bytes, list[tuple[Split, Scores | None]]] | None = None
 
     @cached_property
     def borrowing(self) -> Borrowing:
@@ -86,17 +88,24 @@ class Question:
 
     def limits(self, lipschitz: Floats) -> tuple[Scores, Scores]:
         """Scores whose expectations lie below and above the truth."""
-        split = self.weighting.interval
-        if not split.cells:
-            return split.scores, split.scores
-        parts = self.borrowing.scores(lipschitz, NORMAL.inv_cdf(self.options.level))
-        idle = [bool(np.isinf(part.own).any()) and self.cap_is_idle for part in parts]
-        self._left_uncapped = any(idle)
         lower, upper = (
-            self.weighting.bounds.scores if uncapped else split.scores.plus(part)
-            for uncapped, part in zip(idle, parts, strict=True)
+            split.scores if part is None else split.scores.plus(part)
+            for split, part in self.unreached(lipschitz)
         )
         return lower, upper
+
+    def unreached(self, lipschitz: Floats) -> list[tuple[Split, Scores | None]]:
+        """For the lower and the upper limit: the split, and the scores of what it leaves unreached."""
+        split = self.weighting.interval
+        if not split.cells:
+            return [(split, None)] * 2
+        if self._last is None or self._last[0] != lipschitz.tobytes():
+            parts = self.borrowing.scores(lipschitz, NORMAL.inv_cdf(self.options.level))
+            self._last = lipschitz.tobytes(), [
+                (self.weighting.bounds, None) if np.isinf(part.own).any() and self.cap_is_idle else (split, part)
+                for part in parts
+            ]
+        return self._last[1]
 
     @cached_property
     def cap_is_idle(self) -> bool:
@@ -120,10 +129,18 @@ class Question:
         """Why the log does not support a conclusion that rests on this L, if it does not."""
         actions, labels = self.bounded_actions(lipschitz), self.study.log.actions
         floors = self.lipschitz_floor(actions)
-        steep = {a: floor for a, floor in zip(actions, floors, strict=True) if floor > lipschitz[a] or floor == math.inf}
+        steep = {
+            a: floor
+            for a, floor in zip(actions, floors, strict=True)
+            if floor > lipschitz[a] or floor == math.inf
+        }
         if steep:
             least = max(steep.values())
-            needs = f"L is at least {least:.3g}" if least < math.inf else "it runs against the metric's directions"
+            needs = (
+                f"L is at least {least:.3g}"
+                if least < math.inf
+                else "it runs against the metric's directions"
+            )
             return f"The log contradicts this L: the reward of {listing(labels[a] for a in steep)} varies so much that {needs}."
         if unexplained := [labels[a] for a in actions if column_seems_missing(self.study, a)]:
             return (
@@ -142,14 +159,16 @@ class Question:
         if split.capped_mass:
             scope = "for the interval" if study.settings.max_weight is None else "throughout"
             fate = "is bounded like unsupported mass"
-            if self._left_uncapped:
+            if self._last and any(used is not split for used, _ in self._last[1]):
                 fate = "is too small to matter, and stays uncapped where nothing bounds it"
             notes.append(
                 f"Weights were capped at {split.cap:.3g} {scope}; the {split.capped_mass:.2g} of mass "
                 f"behind the cap {fate}."
             )
         if repaired := [log.actions[a] for a in self.envelopes.repaired]:
-            notes.append(f"The fitted model of {listing(repaired)} was steeper than L, and was flattened to fit.")
+            notes.append(
+                f"The fitted model of {listing(repaired)} was steeper than L, and was flattened to fit."
+            )
         if unplayed := _never_played(self.weighting.bounds):
             notes.append(f"Never played, and so bounded by the range alone: {listing(unplayed)}.")
         return notes

@@ -60,7 +60,9 @@ def sensitivity(value: Question, lead: Question, grid: Floats | None, baseline: 
         verdicts=verdicts,
         verdict=verdict,
         breakdown=None if verdict == UNDECIDED else breakdown,
-        breakdown_limits=tuple(wording.column_limits(study, breakdown, wording.MOST_NAMED)) if finite else (),
+        breakdown_limits=tuple(wording.column_limits(study, breakdown, wording.MOST_NAMED))
+        if finite
+        else (),
         lipschitz_floor=floor,
         baseline=baseline,
         baseline_value=_baseline_value(lead),
@@ -69,9 +71,9 @@ def sensitivity(value: Question, lead: Question, grid: Floats | None, baseline: 
     )
 
 
-def last_true(holds: Callable[[float], bool], start: float, stop: float) -> float:
+def last_true(holds: Callable[[float], bool], start: float, stop: float, tiny: float = 1e-99) -> float:
     """Bisects between a number at which a claim holds and one, perhaps infinite, at which it fails."""
-    while stop > start * PRECISION and start < 1e99 and stop > 1e-99:
+    while stop > start * PRECISION and start < 1e99 and stop > tiny:
         middle = 4 * start if stop == math.inf else math.sqrt(start * stop) or stop / 8
         middle = middle or 1.0
         start, stop = (middle, stop) if holds(middle) else (start, middle)
@@ -81,7 +83,11 @@ def last_true(holds: Callable[[float], bool], start: float, stop: float) -> floa
 def _curve(question: Question, grid: Floats) -> dict[str, Any]:
     table = np.outer(grid, np.ones(len(question.study.log.actions)))
     feasible = np.flatnonzero([question.envelopes.infeasible(row) is None for row in table])
-    lower, upper, ci = np.full(len(grid), math.nan), np.full(len(grid), math.nan), np.full((len(grid), 2), math.nan)
+    lower, upper, ci = (
+        np.full(len(grid), math.nan),
+        np.full(len(grid), math.nan),
+        np.full((len(grid), 2), math.nan),
+    )
     lower[feasible], upper[feasible] = question.bounds(table[feasible])
     for step in feasible:
         ci[step] = question.interval(table[step], lower[step], upper[step])
@@ -110,7 +116,11 @@ def _grid(question: Question, least: float) -> Floats:
     found = np.concatenate(distances)
     found = found[found > 0]
     # Where the support is unknown most cells are supported, so the far ones are what matters.
-    typical = float(np.quantile(found, 0.9 if question.weighting.interval.blind else 0.5)) if len(found) else 1.0
+    typical = (
+        float(np.quantile(found, 0.9 if question.weighting.interval.blind else 0.5))
+        if len(found)
+        else 1.0
+    )
     low, high = study.settings.mean_range
     room = min(high - low, 4 * float(study.log.reward.std()) or math.inf)
     most = (room if math.isfinite(room) else 1.0) / typical

@@ -45,7 +45,7 @@ class Options:
     tolerance: float = 0.0
 
     @classmethod
-    def read(cls, level: Any, method: Any = "exact", tolerance: Any = 0.0) -> Options:
+    def read(cls, level: Any = 0.95, method: Any = "exact", tolerance: Any = 0.0) -> Options:
         return cls(
             arrays.number(level, "level", 0.5, 0.999999999),
             arrays.choice(method, "method", METHODS),
@@ -73,7 +73,9 @@ def _range(value: Any, name: str) -> Range:
         low, high = value
     except (TypeError, ValueError):
         raise InputError(f"{name} is {value!r}; expected a pair (low, high)") from None
-    low = -math.inf if low is None or low == -math.inf else arrays.number(low, name, -arrays.LARGEST)
+    low = (
+        -math.inf if low is None or low == -math.inf else arrays.number(low, name, -arrays.LARGEST)
+    )
     high = math.inf if high is None else arrays.number(high, name, -arrays.LARGEST, infinite=True)
     if low >= high:
         raise InputError(f"{name} is {value!r}; expected its low end below its high end")
@@ -90,5 +92,7 @@ def read_lipschitz(log: Log, lipschitz: Any) -> Floats:
         positions = log.reader.actions.positions(list(stated), "lipschitz")
     except InputError as error:
         raise InputError(str(error)) from None
-    each[positions] = [arrays.number(v, f"lipschitz[{k!r}]", infinite=True) for k, v in stated.items()]
+    each[positions] = [
+        arrays.number(v, f"lipschitz[{k!r}]", infinite=True) for k, v in stated.items()
+    ]
     return each

@@ -33,7 +33,9 @@ def slope_limit(study: Study, action: int, level: float) -> float:
 def _limit(study: Study, family: int, z: float) -> float:
     log, pilot = study.log, study.pilot
     rows = study.played(family)
-    rows = study.rng("slope").permutation(rows[study.folds.of_row[rows] >= len(pilot.early)])[:MOST_ROWS]
+    rows = study.rng("slope").permutation(rows[study.folds.of_row[rows] >= len(pilot.early)])[
+        :MOST_ROWS
+    ]
     if len(rows) < FEWEST_ROWS:
         return 0.0
     predicted = np.empty(len(rows))
@@ -47,19 +49,29 @@ def _limit(study: Study, family: int, z: float) -> float:
 
     paired, signs = rows[np.r_[high, low]], np.repeat([1.0, -1.0], len(high))
     rewards, centre = log.reward[paired], predicted[np.r_[high, low]]
-    clusters = None if log.cluster is None else np.unique(log.cluster[paired], return_inverse=True)[1]
+    clusters = (
+        None if log.cluster is None else np.unique(log.cluster[paired], return_inverse=True)[1]
+    )
     inference = Inference(rewards, study.settings.reward_range, None, clusters)
     residuals = signs * (rewards - centre)
-    unseen = max(noise * len(paired) - float(np.square(residuals).sum()), 0.0) if len(high) < 100 else 0.0
+    unseen = (
+        max(noise * len(paired) - float(np.square(residuals).sum()), 0.0)
+        if len(high) < 100
+        else 0.0
+    )
     constant = np.full(len(paired), (signs * centre).mean())
     limit = inference.limit(Scores(constant + residuals, signs, unseen_variance=unseen), LOWER)
-    rise = (limit.estimate - limit.margin(inference.critical(NORMAL.cdf(z), math.inf))) * len(paired)
+    rise = (limit.estimate - limit.margin(inference.critical(NORMAL.cdf(z), math.inf))) * len(
+        paired
+    )
     if not rise > 1e-9 * float(np.abs(rewards).sum()):
         return 0.0
     return rise / distance * (1 - 1e-9) if distance else math.inf
 
 
-def _best_pairs(study: Study, points: Floats, predicted: Floats, margin: float) -> tuple[Ints, Ints, float]:
+def _best_pairs(
+    study: Study, points: Floats, predicted: Floats, margin: float
+) -> tuple[Ints, Ints, float]:
     """The pairs with the highest predicted limit: their high ends, low ends and total distance."""
     order, distance = np.argsort(predicted, kind="stable"), study.space.distance
     candidates = []

@@ -30,14 +30,18 @@ class Space:
         width = len(self.schema.names)
         names = own.names if own.named else tuple(range(width, width + len(own.names)))
         if shared := [name for name in names if name in self.schema.names]:
-            raise InputError(f"action_features and the context both have a column {listing(shared)}")
+            raise InputError(
+                f"action_features and the context both have a column {listing(shared)}"
+            )
         named = self.schema.named or own.named
         self.schema = Schema(self.schema.names + names, self.schema.levels + own.levels, named)
         if isinstance(metric.scale, tuple) and len(metric.scale) == width:
             metric = dataclasses.replace(metric, scale=metric.scale + (1.0,) * len(names))
         # Every row and every action appears, so that a scale taken from the data sees them all.
         places = np.arange(max(len(log), len(log.actions)))
-        self.distance = metric.resolve(self.schema, self.locate(places % len(log), places % len(log.actions)))
+        self.distance = metric.resolve(
+            self.schema, self.locate(places % len(log), places % len(log.actions))
+        )
 
     @property
     def joined(self) -> bool:
@@ -62,7 +66,9 @@ def _read_features(log: Log, features: Any) -> tuple[Schema, Floats]:
         labels, features = list(features), list(features.values())
     elif (frame := frames.as_frame(features)) is not None and "action" in frame.columns:
         labels, features = frame.get_column("action").to_list(), frame.drop("action").to_native()
-    elif index is not None and (set(index) >= set(actions.labels) or list(index) != list(range(len(index)))):
+    elif index is not None and (
+        set(index) >= set(actions.labels) or list(index) != list(range(len(index)))
+    ):
         labels = list(index)
     schema, matrix = Schema.read(features, name)
     if labels is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Hashable
 from functools import cached_property
@@ -14,6 +15,8 @@ from opebounds.estimation.intervals import Inference
 from opebounds.estimation.settings import Range, Settings
 from opebounds.estimation.space import Space
 from opebounds.geometry.index import Index
+from opebounds.geometry.metric import Metric
+from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Floats, Ints
 from opebounds.inputs.log import Log
 from opebounds.models import propensities
@@ -43,6 +46,19 @@ class Study:
     def of(self, key: Hashable, log: Log) -> Study:
         """The study of a variant of this log, with the same settings."""
         return self.once(("variant", key), lambda: Study(log, self.settings, self.threads))
+
+    def part(self, rows: Ints) -> Study:
+        """The study of some of the rows. Scales taken from the data stay those of the whole log."""
+        note = f"Judged on {len(rows):,} held-out rows of {len(self.log):,}."
+        study = self.of(arrays.digest(rows), self.log.take(rows).replace(notes=(*self.log.notes, note)))
+        study.space.distance = self.space.distance
+        return study
+
+    @cached_property
+    def as_logged(self) -> Study:
+        """The rewards as they fell: as if there were one action, always played."""
+        plain = {"estimator": "ipw", "outcome_model": None, "action_features": None, "metric": Metric()}
+        return Study(self.log.as_one_action(), dataclasses.replace(self.settings, **plain), self.threads)  # type: ignore[arg-type]
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that the order of calls changes nothing."""
@@ -95,12 +111,16 @@ class Study:
     @cached_property
     def indicators(self) -> Indicators:
         width = self.log.context.shape[1]
-        return Indicators.fit(self.log.context, [j for j in self.space.distance.categories if j < width])
+        return Indicators.fit(
+            self.log.context, [j for j in self.space.distance.categories if j < width]
+        )
 
     @cached_property
     def basis(self) -> Basis:
         with serial_blas():
-            return Basis.fit(self.log.context, self.indicators, len(self.log.actions), self.rng("basis"))
+            return Basis.fit(
+                self.log.context, self.indicators, len(self.log.actions), self.rng("basis")
+            )
 
     @cached_property
     def propensity(self) -> Floats:

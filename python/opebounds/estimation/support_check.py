@@ -16,9 +16,9 @@ import numpy as np
 
 from opebounds.estimation.study import Study
 from opebounds.geometry.index import Index
+from opebounds.geometry.metric import Distance
 from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Bools, Floats, Ints
-from opebounds.geometry.metric import Distance
 from opebounds.models.propensities import logit
 from opebounds.parallel import serial_blas
 
@@ -74,7 +74,9 @@ def _shortfall(evidence: Floats) -> tuple[float, float]:
 def _exceeds(evidence: Floats, least: float) -> bool:
     gap, error = _shortfall(evidence)
     # Heavy evidence that happens not to turn up would look like a shortfall with a small error.
-    error = max(error, math.sqrt(max(float(evidence.max()) - 1, 0) * max(gap, 0) / len(evidence) / 4))
+    error = max(
+        error, math.sqrt(max(float(evidence.max()) - 1, 0) * max(gap, 0) / len(evidence) / 4)
+    )
     return gap > least and gap > SURE * error
 
 
@@ -83,7 +85,9 @@ def _beside_supported(study: Study, rows: Ints, seen: Bools, evidence: Floats) -
     points = study.basis.standardised(study.log.context[rows])
     width = points.shape[1]
     anchors = np.flatnonzero(seen)[: 1000 if study.log.support is not None else 6000]
-    search = Index(points, Distance("euclidean", (1.0,) * width, "." * width, 1.0), study.threads.runner)
+    search = Index(
+        points, Distance("euclidean", (1.0,) * width, "." * width, 1.0), study.threads.runner
+    )
     k = min(RING + 1, len(rows))
     parts = list(search.neighbours(points[anchors], k, approximate=True))
     near, distance = (np.concatenate([part[i] for part in parts]) for i in (1, 2))
@@ -93,7 +97,11 @@ def _beside_supported(study: Study, rows: Ints, seen: Bools, evidence: Floats) -
     overall, (close_gap, close_error) = 1 - evidence.mean(), _shortfall(close)
     ring_gap = 1 - evidence[near[:, k // 2 :]].mean()
     resolved = distance[:, 1].mean() <= 0.4 * distance[:, k // 2 :].mean()
-    if resolved and _exceeds(close, 0.05 * overall) and close_gap - 2 * close_error > 0.6 * ring_gap:
+    if (
+        resolved
+        and _exceeds(close, 0.05 * overall)
+        and close_gap - 2 * close_error > 0.6 * ring_gap
+    ):
         return True
     return False if close_gap + 2 * close_error < 0.3 * overall else None
 
@@ -115,8 +123,16 @@ def _surest(study: Study, rows: Ints, seen: Bools, share: float) -> Iterator[Int
     for fit, x in ((sharp, linear), (tree, linear), (sharp, features)):
         chosen = []
         for held_out in range(3):
-            training, rest = np.flatnonzero(fold != held_out)[:MOST_TRAINING_ROWS], np.flatnonzero(fold == held_out)
+            training, rest = (
+                np.flatnonzero(fold != held_out)[:MOST_TRAINING_ROWS],
+                np.flatnonzero(fold == held_out),
+            )
             if len(np.unique(seen[training])) > 1:
-                rest = rest[np.argsort(-fit(x[training], seen[training]).predict_proba(x[rest])[:, 1], kind="stable")]
+                rest = rest[
+                    np.argsort(
+                        -fit(x[training], seen[training]).predict_proba(x[rest])[:, 1],
+                        kind="stable",
+                    )
+                ]
             chosen.append(rest[: max(1, int(share * len(rest)))])
         yield np.concatenate(chosen)

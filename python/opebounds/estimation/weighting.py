@@ -84,7 +84,10 @@ class Split:
                     "to be bounded, which is the limit; state the support, or evaluate fewer rows"
                 )
         self.weight = np.clip(self.raw_weight, -cap, cap)
-        self.cells = [Cells(*key, *map(np.concatenate, zip(*found.pop(key), strict=True))) for key in sorted(found)]
+        self.cells = [
+            Cells(*key, *map(np.concatenate, zip(*found.pop(key), strict=True)))
+            for key in sorted(found)
+        ]
 
     def _divide(self, rows: slice) -> list[tuple[int, int, Ints, Floats]]:
         log = self.study.log
@@ -108,7 +111,10 @@ class Split:
         for sign in (1,) if sizes is block else (1, -1):
             open_cells = rest != 0 if sizes is block else (rest != 0) & (sign * block > 0)
             actions, places = np.nonzero(open_cells.T)
-            masses, ends = rest[places, actions], np.searchsorted(actions, np.arange(block.shape[1] + 1))
+            masses, ends = (
+                rest[places, actions],
+                np.searchsorted(actions, np.arange(block.shape[1] + 1)),
+            )
             for action in np.flatnonzero(np.diff(ends)).tolist():
                 part = slice(ends[action], ends[action + 1])
                 found.append((action, sign, places[part], masses[part]))
@@ -120,7 +126,11 @@ class Split:
         assert log.support is not None
         if self.cap < math.inf and log.logging_policy is not None:
             most = self.cap * log.logging_policy.block(rows)
-            return block if (np.abs(block) <= most).all() else np.minimum(np.maximum(block, -most), most)
+            return (
+                block
+                if (np.abs(block) <= most).all()
+                else np.minimum(np.maximum(block, -most), most)
+            )
         support = log.support[rows]
         return block if support.all() else block * support
 
@@ -146,26 +156,37 @@ class Split:
         study = self.study
         if self.blind or study.settings.estimator == "ipw":
             return self.weighted(study.log.reward)
-        if study.settings.estimator == "dr":
-            return self.weighted(study.log.reward, study.outcomes)
         scores = self.weighted(study.log.reward)
+        if study.settings.estimator == "dr":
+            scores.own[:] += self.correction(study.outcomes)
+            return scores
         for sign, policy in self.contrast.terms:
-            alone = self if self.contrast.baseline is None else Split(study, Contrast(policy), self.cap, False)
+            alone = (
+                self
+                if self.contrast.baseline is None
+                else Split(study, Contrast(policy), self.cap, False)
+            )
             total = study.inference.mean(alone.weight)
-            level = study.inference.mean(alone.weight * study.log.reward if total else study.log.reward)
-            scores.own[:] += sign * level / (total or 1) * (1 - alone.unreached - alone.weight)
+            level = study.inference.mean(
+                alone.weight * study.log.reward if total else study.log.reward
+            )
+            scores.own[:] += sign * level / (total or 1) * alone.correction(None)
         return scores
 
-    def weighted(self, target: Floats, control: Outcomes | None = None) -> Scores:
-        """Weighted targets, with a model's cross-fitted predictions as a control variate."""
+    def weighted(self, target: Floats) -> Scores:
         weight = self.weight - 1 if self.contrast.less_logged else self.weight
-        own = weight * target
-        if control is not None:
-            own -= self.weight * control.crossed
-            for rows in arrays.blocks(len(own), len(self.study.log.actions)):
-                reached = self._reached(rows, self.contrast.block(rows))
-                own[rows] += np.einsum("ij,ij->i", reached, control.crossed_table(rows))
-        return Scores(own, weight, heaviness=self.heaviness)
+        return Scores(weight * target, weight, heaviness=self.heaviness)
+
+    def correction(self, model: Outcomes | None) -> Floats:
+        """A control variate of mean 0, from a model's cross-fitted predictions. None stands for a
+        model that always predicts 1, and needs a contrast of one policy."""
+        if model is None:
+            return 1 - self.unreached - self.weight
+        control = -self.weight * model.crossed
+        for rows in arrays.blocks(len(control), len(self.study.log.actions)):
+            reached = self._reached(rows, self.contrast.block(rows))
+            control[rows] += np.einsum("ij,ij->i", reached, model.crossed_table(rows))
+        return control
 
     @property
     def heaviness(self) -> float:
@@ -208,7 +229,11 @@ class Weighting:
         inference, log = self.study.inference, self.study.log
         missing = -np.abs(self.bounds.raw_weight) - self.bounds.unsupported
         for rows in arrays.blocks(len(log), len(log.actions)):
-            missing[rows] += 1 if self.contrast.baseline is None else np.abs(self.contrast.block(rows)).sum(axis=1)
+            missing[rows] += (
+                1
+                if self.contrast.baseline is None
+                else np.abs(self.contrast.block(rows)).sum(axis=1)
+            )
         return inference.mean(missing), math.sqrt(inference.variance(missing))
 
     @property
@@ -231,9 +256,9 @@ class Weighting:
 
     @property
     def unsupported_mass(self) -> float:
-        """For two policies, half the mass on which they differ, so that it too is at most 1."""
+        """For two policies, only mass on which they differ counts."""
         split = self.bounds
         mass = self.study.inference.mean(split.unsupported)
         if self.study.log.support is None:
             mass = self.study.inference.mean(split.unreached) - split.capped_mass
-        return min(max(mass, 0.0) / len(self.contrast.terms), 1.0)
+        return min(max(mass, 0.0), 1.0)

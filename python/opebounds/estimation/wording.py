@@ -16,18 +16,30 @@ UNCONFOUNDED = "the context holds all that the logger acted on"
 MOST_NAMED = 4
 
 
-def assumption(study: Study, lipschitz: Floats, actions: list[int], anything_unreached: bool) -> str:
+def assumption(
+    study: Study, lipschitz: Floats, actions: list[int], anything_unreached: bool
+) -> str:
     """What the answer takes on trust, given the actions whose L it uses."""
     if not actions:
         low, high = study.settings.mean_range
         ranged = anything_unreached and (math.isfinite(low) or math.isfinite(high))
-        return f"Assumes only that {UNCONFOUNDED}" + (f", and that mean rewards lie between {low:g} and {high:g}." if ranged else ".")
+        return f"Assumes only that {UNCONFOUNDED}" + (
+            f", and that mean rewards lie between {low:g} and {high:g}." if ranged else "."
+        )
     distance, schema = study.space.distance, study.space.schema
     claims = []
-    if finite := {study.log.actions[a]: float(lipschitz[a]) for a in actions if lipschitz[a] < math.inf}:
+    if finite := {
+        study.log.actions[a]: float(lipschitz[a]) for a in actions if lipschitz[a] < math.inf
+    }:
         steepest = max(finite.values())
-        stated = f"L = {steepest:g}" if min(finite.values()) == steepest else f"L up to {steepest:g}, by action"
-        claims.append(f"moves at most {', '.join(column_limits(study, steepest, MOST_NAMED))} ({stated})")
+        stated = (
+            f"L = {steepest:g}"
+            if min(finite.values()) == steepest
+            else f"L up to {steepest:g}, by action"
+        )
+        claims.append(
+            f"moves at most {', '.join(column_limits(study, steepest, MOST_NAMED))} ({stated})"
+        )
     for kind, verb in ((INCREASING, "falls"), (DECREASING, "rises")):
         if names := [schema.label(j) for j, own in enumerate(distance.kinds) if own == kind]:
             claims.append(f"never {verb} as {' or '.join(names)} grows")
@@ -37,14 +49,24 @@ def assumption(study: Study, lipschitz: Floats, actions: list[int], anything_unr
 def column_limits(study: Study, lipschitz: float, most: int | None = None) -> list[str]:
     """What an L allows when one column changes, in that column's own units."""
     distance, schema, limits = study.space.distance, study.space.schema, []
-    for j, (kind, weight) in enumerate(list(zip(distance.kinds, distance.weights, strict=True))[:most]):
+    for j, (kind, weight) in enumerate(
+        list(zip(distance.kinds, distance.weights, strict=True))[:most]
+    ):
         if kind == CATEGORY:
-            limits.append(f"{lipschitz * weight**distance.holder:.3g} between levels of {schema.label(j)}")
+            limits.append(
+                f"{lipschitz * weight**distance.holder:.3g} between levels of {schema.label(j)}"
+            )
             continue
-        column = study.log.context[:: max(1, len(study.log) // 1000), j] if j < study.log.context.shape[1] else None
+        column = (
+            study.log.context[:: max(1, len(study.log) // 1000), j]
+            if j < study.log.context.shape[1]
+            else None
+        )
         spread = float(np.ptp(column)) if column is not None else 0.0
         step = 10.0 ** math.floor(math.log10(spread / 3)) if spread else 1.0
-        limits.append(f"{lipschitz * (step * weight) ** distance.holder:.3g} per {step:g} of {schema.label(j)}")
+        limits.append(
+            f"{lipschitz * (step * weight) ** distance.holder:.3g} per {step:g} of {schema.label(j)}"
+        )
     rest = len(distance.kinds) - len(limits)
     return limits + ([f"and likewise in {rest} more column{'s' * (rest > 1)}"] if rest else [])
 
@@ -53,10 +75,14 @@ def infinite_note(ci: Range, uses_lipschitz: bool) -> list[str]:
     if math.isfinite(ci[1] - ci[0]):
         return []
     closers = "reward_range or mean_range" + ("" if uses_lipschitz else ", or a finite lipschitz,")
-    return [f"The interval is infinite because nothing bounds the mass that the log does not reach; {closers} would close it."]
+    return [
+        f"The interval is infinite because nothing bounds the mass that the log does not reach; {closers} would close it."
+    ]
 
 
-def advice(study: Study, lower: float, upper: float, ci: Range, explore: list[int], uses_lipschitz: bool) -> str:
+def advice(
+    study: Study, lower: float, upper: float, ci: Range, explore: list[int], uses_lipschitz: bool
+) -> str:
     """What would settle an undecided comparison."""
     labels = listing((study.log.actions[a] for a in explore), 3)
     if lower == upper == ci[0] == ci[1] == 0:
@@ -69,4 +95,6 @@ def advice(study: Study, lower: float, upper: float, ci: Range, explore: list[in
         return "Any difference is small beside the noise; only far more rows could show it."
     factor = math.ceil(1.5 * (margin / lead) ** 2)
     other = f" So might a smaller L, or exploring {labels}." if explore else ""
-    return f"More rows would settle it: roughly {factor} times as many, if the estimate holds.{other}"
+    return (
+        f"More rows would settle it: roughly {factor} times as many, if the estimate holds.{other}"
+    )

@@ -27,6 +27,10 @@ class Index:
         self.runner = runner
         self.core = _core.Index(np.ascontiguousarray(points), spec, runner)
 
+    def order(self) -> Ints:
+        """The rows in tree order, where each aligned run of 32 times a power of 2 is compact."""
+        return self.core.order().astype(np.intp)
+
     def neighbours(
         self, queries: Floats, k: int, *, upper: bool = False, approximate: bool = False
     ) -> Iterator[tuple[slice, Ints, Floats]]:

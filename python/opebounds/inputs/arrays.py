@@ -71,7 +71,7 @@ def require(
     place = np.unravel_index(np.argmin(ok), ok.shape)
     where = f"row {first_row + place[0]}"
     if len(place) > 1:
-        where += f", column {int(place[1]) if columns is None else columns[place[1]]!r}"
+        where += f", column {int(place[1]) if columns is None else columns[int(place[1])]!r}"
     found = values[place]
     found = found.item() if isinstance(found, np.generic) else found
     raise InputError(f"{name}: {where} is {found!r}; expected {expected}")

@@ -58,7 +58,9 @@ class Schema:
                 matrix[:, j] = _numbers(values, name, self.names[j])
                 continue
             codes, labels = arrays.labelled(values, f"{name} column {self.names[j]!r}")
-            if labels and isinstance(labels[0], str) != isinstance(example := next(iter(known)), str):
+            if labels and isinstance(labels[0], str) != isinstance(
+                example := next(iter(known)), str
+            ):
                 raise InputError(
                     f"{name}: column {self.names[j]!r} holds {labels[0]!r}; "
                     f"expected labels like {example!r}"
@@ -88,7 +90,7 @@ class Schema:
 
     @cached_property
     def _codes(self) -> list[dict[Hashable, int] | None]:
-        return [own and {label: i for i, label in enumerate(own)} for own in self.levels]
+        return [None if own is None else {x: i for i, x in enumerate(own)} for own in self.levels]
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,10 @@ class Contexts:
     def as_given(self, rows: arrays.Rows) -> Any:
         frame = frames.as_frame(self.original)
         return self.original[rows].copy() if frame is None else frame[rows, :].to_native()
+
+    def in_terms_of(self, schema: Schema, rows: arrays.Rows, name: str) -> Floats:
+        """These rows, coded as another context's are."""
+        return self.matrix[rows] if schema == self.schema else schema.encode(self.as_given(rows), name)
 
     def with_category(self, name: str, codes: arrays.Ints) -> Contexts:
         """These contexts and one more column, which users' own code is not shown."""

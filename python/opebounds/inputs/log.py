@@ -229,7 +229,19 @@ class Log:
         names = ("played", "reward", "propensity", "support", "sample_weight", "cluster")
         fields = {name: x[rows] for name in names if (x := getattr(self, name)) is not None}
         policy = self.logging_policy and self.logging_policy.take(rows)
-        return self.replace(reader=self.reader.take(rows), logging_policy=policy, _index=None, **fields)
+        return self.replace(
+            reader=self.reader.take(rows), logging_policy=policy, _index=None, **fields
+        )
+
+    def as_one_action(self) -> Log:
+        played = np.zeros(len(self), np.intp)
+        return self.replace(
+            reader=Reader(self.reader.contexts, Actions((0,), True)),
+            played=played,
+            logging_policy=policies.Choices(played, 1),
+            propensity=np.ones(len(self)),
+            support=np.ones((len(self), 1), bool),
+        )
 
     def admit(self, error: NewActionsError) -> Log:
         """This log with a policy's new actions too, if nothing that the user stated rules them out."""

@@ -41,7 +41,9 @@ class Actions:
         # Polars and Arrow can only name a column with text, so the column "3" is the action 3.
         position: dict[Hashable, int] = {str(label): i for i, label in enumerate(self.labels)}
         position.update((label, i) for i, label in enumerate(self.labels))
-        new = tuple(label for label in labels if label not in position and str(label) not in position)
+        new = tuple(
+            label for label in labels if label not in position and str(label) not in position
+        )
         if new:
             raise NewActionsError(
                 f"{name} names {listing(new)}, but the log's actions are {listing(self.labels)}; "
@@ -116,7 +118,9 @@ class Reader:
         if rows * len(self.actions) > STORED_CELLS:
             lazy.block(slice(0, 1))
             return lazy
-        return Table(np.concatenate([lazy.block(b) for b in arrays.blocks(rows, len(self.actions))]))
+        return Table(
+            np.concatenate([lazy.block(b) for b in arrays.blocks(rows, len(self.actions))])
+        )
 
     def parse(self, data: Any, labels: Labels | None, name: str, rows: slice) -> Policy:
         count = rows.stop - rows.start
@@ -214,7 +218,11 @@ def own_slots(table: NDArray[Any], slots: Ints | None, name: str, rows: slice) -
     if table.ndim != 3:
         return table
     own = np.zeros(len(table), np.intp) if slots is None else slots[rows]
-    if len(own) != len(table) or table.shape[2] <= own.max() or (slots is None and table.shape[2] > 1):
+    if (
+        len(own) != len(table)
+        or table.shape[2] <= own.max()
+        or (slots is None and table.shape[2] > 1)
+    ):
         raise InputError(f"{name} has shape {table.shape}, which does not fit the log's positions")
     return np.asarray(table[np.arange(len(table)), :, own])
 
@@ -237,4 +245,5 @@ def normalised(table: Floats, name: str, labels: Labels, start: int) -> Floats:
         row = doubtful[0]
         raise InputError(f"{name}: row {start + row} sums to {totals[row]:.6g}; expected 1")
     totals[error < 1e-14] = 1.0
-    return arrays.frozen(table / totals[:, None])
+    scaled: Floats = table / totals[:, None]
+    return arrays.frozen(scaled)

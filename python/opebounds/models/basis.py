@@ -29,7 +29,9 @@ class Indicators:
         codes: list[float] = []
         for j in categories:
             levels, counts = np.unique(matrix[:, j], return_counts=True)
-            common = np.argsort(-counts, kind="stable")[: max(4, MOST_INDICATORS // len(categories))]
+            common = np.argsort(-counts, kind="stable")[
+                : max(4, MOST_INDICATORS // len(categories))
+            ]
             columns += [j] * len(common)
             codes += sorted(levels[common])
         numeric = np.setdiff1d(np.arange(matrix.shape[1]), categories)
@@ -40,7 +42,9 @@ class Indicators:
         if feature < len(self.numeric):
             return Condition(int(self.numeric[feature]), "<=" if at_most else ">", float(threshold))
         level = feature - len(self.numeric)
-        return Condition(int(self.columns[level]), "!=" if at_most else "==", float(self.codes[level]))
+        return Condition(
+            int(self.columns[level]), "!=" if at_most else "==", float(self.codes[level])
+        )
 
     def __call__(self, matrix: Floats) -> Floats:
         if not len(self.columns):
@@ -66,8 +70,12 @@ class Basis:
     mixing: Floats
 
     @classmethod
-    def fit(cls, matrix: Floats, indicators: Indicators, actions: int, rng: np.random.Generator) -> Basis:
-        columns = indicators(matrix[rng.choice(len(matrix), min(len(matrix), SAMPLE), replace=False)])
+    def fit(
+        cls, matrix: Floats, indicators: Indicators, actions: int, rng: np.random.Generator
+    ) -> Basis:
+        columns = indicators(
+            matrix[rng.choice(len(matrix), min(len(matrix), SAMPLE), replace=False)]
+        )
         centre = np.median(columns, axis=0)
         unit = (columns - centre).std(axis=0)
         numeric = len(indicators.numeric)

@@ -102,7 +102,9 @@ def fresh_copy(model: Any, seed: int) -> Any:
 
     copy = clone(model, safe=False)
     if hasattr(copy, "get_params"):
-        unseeded = [k for k, v in copy.get_params().items() if k.endswith("random_state") and v is None]
+        unseeded = [
+            k for k, v in copy.get_params().items() if k.endswith("random_state") and v is None
+        ]
         copy.set_params(**dict.fromkeys(unseeded, seed))
     return copy
 
@@ -155,7 +157,9 @@ class UserOutcomes(Outcomes):
             label = self.log.actions[action]
             if len(rows) >= FEW_ROWS:
                 raise InputError(f"outcome_model failed on action {label!r}: {error}") from error
-            self.notes[f"outcome_model refused the few rows of {label!r}; their mean stands in."] = None
+            self.notes[
+                f"outcome_model refused the few rows of {label!r}; their mean stands in."
+            ] = None
             return float(target.mean())
         return model
 

@@ -52,7 +52,9 @@ class RidgeOutcomes(Outcomes):
     def _coefficients(self) -> dict[Training, Floats]:
         """For each training in use, a column for each action: its weights, and last its intercept."""
         trainings = [self.folds.every, self.early, *map(self.folds.without, self.folds.every)]
-        member = np.array([[fold in training for fold in self.folds.every] for training in trainings])
+        member = np.array(
+            [[fold in training for fold in self.folds.every] for training in trainings]
+        )
         pooled = (np.array([self.pooled_mean(t) for t in trainings]) - self._centre) / self._unit
 
         def fit(actions: slice) -> Floats:
@@ -60,7 +62,9 @@ class RidgeOutcomes(Outcomes):
             return _solve(np.tensordot(member, sums, 1), self._basis.mixing, pooled[:, None])
 
         count = len(self.log.actions)
-        step = max(1, min(count * TASK // len(self.log), arrays.BLOCK_CELLS // (8 * len(self._basis) ** 2)))
+        step = max(
+            1, min(count * TASK // len(self.log), arrays.BLOCK_CELLS // (8 * len(self._basis) ** 2))
+        )
         parts = self._threads.map(fit, [slice(a, a + step) for a in range(0, count, step)])
         solved = np.concatenate(list(parts), axis=1).transpose(0, 2, 1) * self._unit
         solved[:, -1] += self._centre
@@ -77,7 +81,9 @@ class RidgeOutcomes(Outcomes):
             for i in range(0, len(ordered), CHUNK):
                 table[:-2, i : i + CHUNK] = self._basis(self.log.context[ordered[i : i + CHUNK]]).T
             table[-2], table[-1] = 1.0, (self.target[ordered] - self._centre) / self._unit
-            for total, part in zip(sums, np.split(table, np.cumsum([len(p) for p in parts]), axis=1), strict=False):
+            for total, part in zip(
+                sums, np.split(table, np.cumsum([len(p) for p in parts]), axis=1), strict=False
+            ):
                 total += part @ part.T
         return sums
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,19 +46,27 @@ class Decisions:
     def place(self, row: int) -> str:
         return self.lines[row].place
 
-    def arguments(self, context: Sequence[str] | None, categorical: Sequence[str]) -> dict[str, Any]:
+    def arguments(
+        self, context: Sequence[str] | None, categorical: Sequence[str]
+    ) -> dict[str, Any]:
         """What `Log` takes."""
         labels = list(dict.fromkeys(label for line in self.lines for label in line.chances))
         if all(isinstance(label, int) for label in labels):
-            labels.sort()  # type: ignore[arg-type]
+            labels.sort(key=lambda label: int(str(label)))
         elif not all(isinstance(label, str) for label in labels):
-            row = next(i for i, line in enumerate(self.lines) if any(isinstance(x, int) for x in line.chances))
-            raise InputError(f"{self.place(row)} has an action with no _tag, though others have one")
+            row = next(
+                i
+                for i, line in enumerate(self.lines)
+                if any(isinstance(x, int) for x in line.chances)
+            )
+            raise InputError(
+                f"{self.place(row)} has an action with no _tag, though others have one"
+            )
         check_size(len(self.lines), len(labels))
         column = {label: i for i, label in enumerate(labels)}
         logging = np.zeros((len(self.lines), len(labels)))
-        for row, line in zip(logging, self.lines, strict=True):
-            row[[column[label] for label in line.chances]] = list(line.chances.values())
+        for chances, line in zip(logging, self.lines, strict=True):
+            chances[[column[label] for label in line.chances]] = list(line.chances.values())
         weights = np.array([line.weight for line in self.lines])
         return {
             "context": self._context(context, categorical),
@@ -75,7 +82,9 @@ class Decisions:
         for missing in (name for name in (*(chosen or ()), *categorical) if name not in names):
             raise unknown("the decisions have no feature", missing, names)
         if len(chosen or names) > MOST_COLUMNS:
-            raise InputError(f"the decisions have {len(names):,} features, past the limit of {MOST_COLUMNS:,}; name some as context")
+            raise InputError(
+                f"the decisions have {len(names):,} features, past the limit of {MOST_COLUMNS:,}; name some as context"
+            )
         columns, sparse = {}, []
         for name in chosen or names:
             values = [line.features.get(name) for line in self.lines]
@@ -85,7 +94,9 @@ class Decisions:
             else:
                 columns[name] = pl.Series([float(value or 0) for value in values])
         if sparse:
-            self.notes.append(f"Features left out of some lines count as 0, or as the level {ABSENT}: {listing(sparse)}.")
+            self.notes.append(
+                f"Features left out of some lines count as 0, or as the level {ABSENT}: {listing(sparse)}."
+            )
         return pl.DataFrame(columns or {"constant": np.zeros(len(self.lines))})
 
 
@@ -95,17 +106,18 @@ def _read(path: Path, encoding: str) -> Iterator[Decision | None]:
             if not text.strip():
                 continue
             place = f"{printable(path)}: line {number}"
+            line = files.parse_line(text, place)
             try:
-                yield _decision(json.loads(text), place)
-            except json.JSONDecodeError as error:
-                raise InputError(f"{place} is not JSON: {error.msg} at character {error.pos}") from None
+                yield _decision(line, place)
             except (ValueError, RecursionError) as error:
                 raise InputError(f"{place}: {error}") from None
 
 
 def _decision(line: Any, place: str) -> Decision | None:
     if not isinstance(line, dict) or not ("a" in line or "_skipLearn" in line):
-        raise InputError("this is not a DSJSON decision, which has 'a'; for other files, name the context, action and reward columns")
+        raise InputError(
+            "this is not a DSJSON decision, which has 'a'; for other files, name the context, action and reward columns"
+        )
     if line.get("_skipLearn") or line.get("a") == []:
         return None
     ranked, chances, context = line.get("a"), line.get("p"), line.get("c", {})
@@ -116,13 +128,22 @@ def _decision(line: Any, place: str) -> Decision | None:
         raise InputError("'c' must be an object, and its '_multi' a list")
     indexes = [arrays.whole(a, "an action in 'a'", 1, len(described) or 2**31) - 1 for a in ranked]
     if line.get("_labelIndex", indexes[0]) != indexes[0]:
-        raise InputError(f"_labelIndex is {line['_labelIndex']!r}, but 'a' starts with action {ranked[0]}")
+        raise InputError(
+            f"_labelIndex is {line['_labelIndex']!r}, but 'a' starts with action {ranked[0]}"
+        )
 
     def label(index: int) -> Hashable:
-        tag = described[index].get("_tag") if described and isinstance(described[index], dict) else None
+        tag = (
+            described[index].get("_tag")
+            if described and isinstance(described[index], dict)
+            else None
+        )
         return index if tag is None else printable(tag)
 
-    by_label = {label(i): arrays.number(p, "a probability in 'p'", 0, 1 + 1e-6) for i, p in sorted(zip(indexes, chances, strict=True), key=lambda pair: pair[0])}
+    by_label = {
+        label(i): arrays.number(p, "a probability in 'p'", 0, 1 + 1e-6)
+        for i, p in sorted(zip(indexes, chances, strict=True), key=lambda pair: pair[0])
+    }
     if len(by_label) < len(indexes):
         raise InputError("'a' names an action, or a _tag, twice")
     cost = arrays.number(line.get("_label_cost"), "_label_cost", -arrays.LARGEST)
@@ -131,7 +152,15 @@ def _decision(line: Any, place: str) -> Decision | None:
     for name, value in _flatten(context, ""):
         if features.setdefault(name, value) != value:
             raise InputError(f"the feature {name!r} has two values")
-    return Decision(place, line.get("EventId"), features, label(indexes[0]), by_label, 0.0 - cost, 1 / (1 - dropped))
+    return Decision(
+        place,
+        line.get("EventId"),
+        features,
+        label(indexes[0]),
+        by_label,
+        0.0 - cost,
+        1 / (1 - dropped),
+    )
 
 
 def _flatten(value: Any, name: str) -> Iterator[tuple[str, Any]]:
@@ -142,7 +171,9 @@ def _flatten(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, list):
         # A namespace is often one object in a list, whose position then says nothing.
         for i, item in enumerate(value):
-            yield from _flatten(item, name if isinstance(item, dict) and len(value) == 1 else f"{name}.{i}")
+            yield from _flatten(
+                item, name if isinstance(item, dict) and len(value) == 1 else f"{name}.{i}"
+            )
     elif isinstance(value, str):
         yield name, printable(value)
     elif value is not None:

@@ -7,6 +7,7 @@ import csv
 import glob
 import gzip
 import io
+import json
 import lzma
 import os
 import zlib
@@ -14,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import polars as pl
 
@@ -29,13 +30,18 @@ HEAD_LINES = 50
 """The header must stand within this many lines of the top."""
 
 
-def _zstd(path: Path) -> IO[bytes]:
+def _zstd(path: Path) -> Any:
     import zstandard
 
     return zstandard.open(path)
 
 
-UNPACKERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _zstd}
+UNPACKERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _zstd,
+}
 
 
 def spelling(name: str) -> str:
@@ -54,7 +60,9 @@ def find(paths: Paths) -> list[Path]:
         return [path]
     if path.is_dir():
         # Spark and Hive keep their own records under names that start like this.
-        visible = (p for p in path.rglob("*") if not any(x[0] in "._" for x in p.relative_to(path).parts))
+        visible = (
+            p for p in path.rglob("*") if not any(x[0] in "._" for x in p.relative_to(path).parts)
+        )
         found = [p for p in visible if p.is_file() and p.suffix.lower() != ".md"]
     else:
         found = [p for name in glob.glob(str(path), recursive=True) if (p := Path(name)).is_file()]
@@ -92,11 +100,13 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def open_text(path: Path, encoding: str) -> IO[str]:
-    unpack = UNPACKERS.get(path.suffix.lower(), lambda file: file.open("rb"))
+    unpack = UNPACKERS.get(path.suffix.lower(), io.FileIO)
     try:
         "".encode(encoding)
     except LookupError:
-        raise InputError(f"encoding is {encoding!r}; expected a name such as utf-8 or cp1252") from None
+        raise InputError(
+            f"encoding is {encoding!r}; expected a name such as utf-8 or cp1252"
+        ) from None
     return io.TextIOWrapper(unpack(path), encoding)
 
 
@@ -126,12 +136,33 @@ def open_part(path: Path, expected: Sequence[str], encoding: str) -> Part:
         with open_text(path, encoding) as file:
             if kind == "text":
                 return _delimited(path, file, expected)
-            text = file.read().strip()
-        if not text:
-            raise InputError(f"{printable(path)} is empty")
-        read = pl.read_json if text[0] == "[" else pl.read_ndjson
-        table = read(text.encode(), infer_schema_length=None)
+            return _json(path, file.read().rstrip())
+
+
+def _json(path: Path, text: str) -> Part:
+    if not text:
+        raise InputError(f"{printable(path)} is empty")
+    if text.lstrip()[0] == "[":
+        table = pl.read_json(text.encode(), infer_schema_length=None)
         return Part(path, table.lazy(), table.columns)
+    try:
+        table = pl.read_ndjson(text.encode(), infer_schema_length=None)
+    except pl.exceptions.ComputeError:
+        # Polars does not say which line it could not parse.
+        for number, line in enumerate(text.split("\n"), 1):
+            parse_line(line.strip() or "{}", f"{printable(path)}: line {number}")
+        raise
+    return Part(path, table.lazy(), table.columns, 1 if len(table) == text.count("\n") + 1 else None)
+
+
+def parse_line(line: str, place: str) -> Any:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"{constant} is not a number")
+
+    try:
+        return json.loads(line, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place} is not JSON: {getattr(error, 'msg', error)}") from None
 
 
 def _delimited(path: Path, file: IO[str], expected: Sequence[str]) -> Part:

@@ -55,10 +55,20 @@ class StoredPolicy:
     key: str | None = None
 
     def columns(self, table: Table, taken: Sequence[str]) -> list[str]:
-        return [self.column] if self.column else list(table.prefixed(self.prefix or "", taken).values())
+        return (
+            [self.column]
+            if self.column
+            else list(table.prefixed(self.prefix or "", taken).values())
+        )
 
-    def read(self, table: Table, taken: Sequence[str], labels: Sequence[Hashable]) -> pl.DataFrame | pl.Series:
-        return table.labels(self.column) if self.column else _by_label(table, self.prefix or "", taken, labels)
+    def read(
+        self, table: Table, taken: Sequence[str], labels: Sequence[Hashable]
+    ) -> pl.DataFrame | pl.Series:
+        return (
+            table.labels(self.column)
+            if self.column
+            else _by_label(table, self.prefix or "", taken, labels)
+        )
 
 
 def read_log(
@@ -117,14 +127,22 @@ def read_log(
 class LogFile:
     """A log and any stored policies, read together."""
 
-    def __init__(self, path: Paths, layout: Layout, stored: Sequence[StoredPolicy] = (), also: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        path: Paths,
+        layout: Layout,
+        stored: Sequence[StoredPolicy] = (),
+        also: Sequence[str] = (),
+    ) -> None:
         self.layout, self.source = layout, _open(path, layout, stored, also)
         source = self.source
         if isinstance(source, Decisions):
             arguments = source.arguments(layout.context, layout.categorical)
             known = arguments["actions"]
             if layout.cluster is not None:
-                arguments["cluster"] = source.arguments([layout.cluster], [layout.cluster])["context"]
+                arguments["cluster"] = source.arguments([layout.cluster], [layout.cluster])[
+                    "context"
+                ]
         else:
             arguments = _arguments(source, layout)
             known = arguments["action"].unique().to_list()
@@ -149,27 +167,45 @@ class LogFile:
         source = self.source
         if policy.path is None:
             if isinstance(source, Decisions):
-                raise InputError("a DSJSON file has no policy columns; join a policy file on EventId")
+                raise InputError(
+                    "a DSJSON file has no policy columns; join a policy file on EventId"
+                )
             return policy.read(source, self.layout.names, labels)
         if policy.key is None:
             raise InputError("a policy file needs a key: the column that it shares with the log")
         other = Table(policy.path, [policy.key, policy.column or ""], self.layout.encoding)
         other.load([policy.key, *policy.columns(other, [policy.key])])
-        own = pl.Series([str(line.event) for line in source.lines]) if isinstance(source, Decisions) else source.labels(policy.key)
+        own = (
+            pl.Series([str(line.event) for line in source.lines])
+            if isinstance(source, Decisions)
+            else source.labels(policy.key)
+        )
         own, keys = own.cast(pl.String), other.labels(policy.key).cast(pl.String)
         if (twice := ~keys.is_first_distinct()).any():
             row = twice.arg_max() or 0
-            raise InputError(f"{other.place(row)} repeats the key {keys[row]!r}; expected each once")
+            raise InputError(
+                f"{other.place(row)} repeats the key {keys[row]!r}; expected each once"
+            )
         rows = own.replace_strict(keys, np.arange(len(keys)), default=None, return_dtype=pl.Int64)
         if rows.null_count():
             row = rows.is_null().arg_max() or 0
-            raise InputError(f"{source.place(row)} has the key {own[row]!r}, which {printable(policy.path)} lacks")
+            raise InputError(
+                f"{source.place(row)} has the key {own[row]!r}, which {printable(policy.path)} lacks"
+            )
         return policy.read(other, [policy.key], labels)[rows]
 
 
-def _open(path: Paths, layout: Layout, stored: Sequence[StoredPolicy], also: Sequence[str]) -> Table | Decisions:
+def _open(
+    path: Paths, layout: Layout, stored: Sequence[StoredPolicy], also: Sequence[str]
+) -> Table | Decisions:
     if layout.action is None and layout.reward is None and _may_be_dsjson(path):
-        stated = (layout.propensity, layout.logging_prefix, layout.support or None, layout.support_prefix, layout.sample_weight)
+        stated = (
+            layout.propensity,
+            layout.logging_prefix,
+            layout.support or None,
+            layout.support_prefix,
+            layout.sample_weight,
+        )
         if any(option is not None for option in stated):
             raise InputError("a DSJSON file states its own probabilities, support and weights")
         return Decisions(path, layout.encoding)
@@ -183,7 +219,11 @@ def _open(path: Paths, layout: Layout, stored: Sequence[StoredPolicy], also: Seq
     for prefix in (layout.logging_prefix, layout.support_prefix):
         names += [] if prefix is None else table.prefixed(prefix, layout.names).values()
     for policy in stored:
-        names += policy.columns(table, layout.names) if policy.path is None else filter(None, [policy.key])
+        names += (
+            policy.columns(table, layout.names)
+            if policy.path is None
+            else filter(None, [policy.key])
+        )
     table.load(names)
     return table
 
@@ -196,10 +236,12 @@ def _arguments(table: Table, layout: Layout) -> dict[str, Any]:
     assert layout.context and layout.action and layout.reward
     for stray in (name for name in layout.categorical if name not in layout.context):
         raise unknown("categorical: the context has no column", stray, layout.context)
-    action = table.labels(layout.action)
+    action = table.labels(layout.action, as_written=layout.actions is not None)
     labels = action.unique().to_list()
     arguments: dict[str, Any] = {
-        "context": pl.DataFrame({name: table.feature(name, name in layout.categorical) for name in layout.context}),
+        "context": pl.DataFrame(
+            {name: table.feature(name, name in layout.categorical) for name in layout.context}
+        ),
         "action": action,
         "reward": table.numbers(layout.reward),
         "support": layout.support or None,
@@ -207,7 +249,10 @@ def _arguments(table: Table, layout: Layout) -> dict[str, Any]:
     if layout.propensity is not None:
         estimate = layout.propensity == "estimate"
         arguments["propensity"] = "estimate" if estimate else table.numbers(layout.propensity)
-    for name, prefix in (("logging_policy", layout.logging_prefix), ("support", layout.support_prefix)):
+    for name, prefix in (
+        ("logging_policy", layout.logging_prefix),
+        ("support", layout.support_prefix),
+    ):
         if prefix is not None:
             arguments[name] = _by_label(table, prefix, layout.names, labels)
     if layout.sample_weight is not None:
@@ -217,17 +262,26 @@ def _arguments(table: Table, layout: Layout) -> dict[str, Any]:
     return arguments
 
 
-def _listed(arguments: dict[str, Any], actions: Sequence[Hashable], known: Sequence[Hashable]) -> dict[str, Any]:
+def _listed(
+    arguments: dict[str, Any], actions: Sequence[Hashable], known: Sequence[Hashable]
+) -> dict[str, Any]:
     """The arguments that change when the user lists the actions, whose labels may be typed as text."""
     if isinstance(known[0], int):
-        actions = [int(a) if isinstance(a, str) and re.fullmatch(r"-?\d+", a) else a for a in actions]
+        actions = [
+            int(a) if isinstance(a, str) and re.fullmatch(r"-?\d+", a) else a for a in actions
+        ]
     logging = arguments.get("logging_policy")
     if isinstance(logging, np.ndarray):
-        return {"actions": actions, "logging_policy": pl.DataFrame(logging, list(map(str, known)), orient="row")}
+        return {
+            "actions": actions,
+            "logging_policy": pl.DataFrame(logging, list(map(str, known)), orient="row"),
+        }
     return {"actions": actions}
 
 
-def _by_label(table: Table, prefix: str, taken: Sequence[str], labels: Sequence[Hashable]) -> pl.DataFrame:
+def _by_label(
+    table: Table, prefix: str, taken: Sequence[str], labels: Sequence[Hashable]
+) -> pl.DataFrame:
     """A column for each action. A header's case may differ from the label's, where that is clear."""
     texts = [str(label) for label in labels]
     spellings = [spelling(text) for text in texts]

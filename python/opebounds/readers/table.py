@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
@@ -13,6 +14,7 @@ from opebounds.errors import InputError, listing, printable, unknown
 from opebounds.readers import files
 from opebounds.readers.files import Part, Paths, spelling
 
+MOST_TYPED = 200
 TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 GROUPED = r"^[-+]?[1-9]\d{0,2}([.,])\d{3}$"
 """A number that may have a thousands separator or three decimals."""
@@ -39,25 +41,37 @@ class Table:
         columns = {n[len(prefix.strip()) :]: n for n in chosen if spelling(n) not in others}
         if not columns:
             path = printable(self.parts[0].path)
-            raise InputError(f"{path} has no column that starts with {prefix!r}; it has {listing(names, 20)}")
+            raise InputError(
+                f"{path} has no column that starts with {prefix!r}; it has {listing(names, 20)}"
+            )
         return columns
 
     def load(self, names: Iterable[str]) -> None:
         names = list(dict.fromkeys(names))
         for part in self.parts:
-            selection = [pl.nth(_position(part, name)).alias(str(i)) for i, name in enumerate(names)]
+            selection = [
+                pl.nth(_position(part, name)).alias(str(i)) for i, name in enumerate(names)
+            ]
             with files.reading(part.path):
-                frame = part.frame.select(*selection, *([pl.nth(-1).alias("extra")] if part.separator else [])).collect()
+                frame = part.frame.select(
+                    *selection, *([pl.nth(-1).alias("extra")] if part.separator else [])
+                ).collect()
             text = pl.col(pl.String).str.strip_chars()
             frame = frame.with_columns(pl.when(text != "").then(text))
             if part.separator:
                 if (extra := frame["extra"].is_not_null()).any():
-                    raise InputError(f"{part.place(extra.arg_max() or 0)} has more fields than the header; quote any value that holds {part.separator!r}")
+                    raise InputError(
+                        f"{part.place(extra.arg_max() or 0)} has more fields than the header; quote any value that holds {part.separator!r}"
+                    )
                 frame = frame.drop("extra")
             # Spreadsheets leave empty lines in text files. In any other file an empty row is an error.
-            filled = frame.select(pl.any_horizontal(pl.all().is_not_null()) | (part.separator is None)).to_series()
+            filled = frame.select(
+                pl.any_horizontal(pl.all().is_not_null()) | (part.separator is None)
+            ).to_series()
             if not filled.all():
-                self.notes.append(f"Skipped {(~filled).sum()} empty lines in {printable(part.path.name)}.")
+                self.notes.append(
+                    f"Skipped {(~filled).sum()} empty lines in {printable(part.path.name)}."
+                )
                 frame = frame.filter(filled)
             self._rows.append(filled.arg_true())
             self._frames.append(frame.rename({str(i): name for i, name in enumerate(names)}))
@@ -73,7 +87,7 @@ class Table:
     def numbers(self, name: str) -> pl.Series:
         return pl.concat([self._numbers(i, name, strict=True) for i in self._filled])
 
-    def labels(self, name: str) -> pl.Series:
+    def labels(self, name: str, as_written: bool = True) -> pl.Series:
         """Whole numbers if all are written as such, and otherwise text."""
         columns = [self._present(i, name) for i in self._filled]
         if all(column.dtype.is_signed_integer() for column in columns):
@@ -81,21 +95,41 @@ class Table:
         text = pl.concat([column.cast(pl.String) for column in columns])
         if text.unique().str.contains(r"^(0|-?[1-9]\d{0,17})([.,]0+)?$").all():
             return text.str.replace(r"[.,]0+$", "").cast(pl.Int64)
+        return text if as_written else self._spelt_one_way(text)
+
+    def _spelt_one_way(self, text: pl.Series) -> pl.Series:
+        """Refuses a typed file's few labels if two look like one. Identifiers are many, and may."""
+        distinct = text.unique(maintain_order=True)
+        if len(distinct) > MOST_TYPED or all(part.first_line is None for part in self.parts):
+            return text
+        seen: dict[str, str] = {}
+        for label in distinct:
+            folded = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+            if (first := seen.setdefault(folded, label)) != label:
+                raise InputError(
+                    f"{self.place((text == label).arg_max() or 0)}, column {text.name!r} is {label!a}, but "
+                    f"earlier rows have {first!a}; spell them alike or, if they do differ, list the "
+                    "actions or name the column as categorical"
+                )
         return text
 
     def feature(self, name: str, categorical: bool) -> pl.Series:
         """A context column: numbers, or text where it holds categories."""
-        declared = any(self._frames[i][name].dtype in (pl.Categorical, pl.Enum) for i in self._filled)
+        declared = any(
+            self._frames[i][name].dtype in (pl.Categorical, pl.Enum) for i in self._filled
+        )
         if categorical or declared:
             return self.labels(name).cast(pl.String)
         columns = [self._present(i, name) for i in self._filled]
         if all(column.dtype == pl.String for column in columns):
             text = pl.concat(columns)
             distinct = text.head(10_000).unique()
-            numeric = distinct.cast(pl.Float64, strict=False).is_not_null() | distinct.str.contains(NUMBER_LIKE)
+            numeric = distinct.cast(pl.Float64, strict=False).is_not_null() | distinct.str.contains(
+                NUMBER_LIKE
+            )
             truths = distinct.str.to_lowercase().is_in(list(TRUTHS)).all()
             if 2 * numeric.sum() < len(distinct) and not truths:
-                return text
+                return self._spelt_one_way(text)
         return pl.concat([self._numbers(i, name, strict=False) for i in self._filled])
 
     @property
@@ -105,14 +139,18 @@ class Table:
     def _present(self, i: int, name: str) -> pl.Series:
         column = self._frames[i][name]
         if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-            raise InputError(f"{printable(self.parts[i].path)}: column {name!r} holds {column.dtype}; expected single values")
+            raise InputError(
+                f"{printable(self.parts[i].path)}: column {name!r} holds {column.dtype}; expected single values"
+            )
         if column.null_count():
             self._refuse(i, column, column.is_null(), "a value")
         return column
 
     def _numbers(self, i: int, name: str, strict: bool) -> pl.Series:
         column = self._present(i, name)
-        expected = "a plain number" + ("" if strict else ", or the column to be named as categorical")
+        expected = "a plain number" + (
+            "" if strict else ", or the column to be named as categorical"
+        )
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
             numbers = column.cast(pl.Float64)
         elif column.dtype.is_temporal():
@@ -121,7 +159,12 @@ class Table:
             column = column.cast(pl.String)
             numbers = column.cast(pl.Float64, strict=False)
             if numbers.null_count() or self.parts[i].separator == ";":
-                numbers = self._with_points(i, column).str.to_lowercase().replace(TRUTHS).cast(pl.Float64, strict=False)
+                numbers = (
+                    self._with_points(i, column)
+                    .str.to_lowercase()
+                    .replace(TRUTHS)
+                    .cast(pl.Float64, strict=False)
+                )
         if not (finite := numbers.is_finite().fill_null(False)).all():
             self._refuse(i, column, ~finite, expected)
         return numbers
@@ -134,19 +177,33 @@ class Table:
             if (doubtful := grouped & column.str.contains(mark, literal=True)).any():
                 sure = (marked & ~grouped & column.str.contains(mark, literal=True)).any()
                 if not sure and self._decimal_mark(i) != mark:
-                    self._refuse(i, column, doubtful, "a number without thousands separators, which this may have")
+                    self._refuse(
+                        i,
+                        column,
+                        doubtful,
+                        "a number without thousands separators, which this may have",
+                    )
         return column.str.replace(",", ".", literal=True)
 
     def _decimal_mark(self, i: int) -> str | None:
         """The mark of the file's numbers that leave no doubt, if they agree."""
-        text = pl.concat([column.head(10_000) for column in self._frames[i] if column.dtype == pl.String])
-        clear = text.filter(~text.str.contains(GROUPED)).str.extract(r"^[-+]?\d*([.,])\d+$").drop_nulls().unique()
+        text = pl.concat(
+            [column.head(10_000) for column in self._frames[i] if column.dtype == pl.String]
+        )
+        clear = (
+            text.filter(~text.str.contains(GROUPED))
+            .str.extract(r"^[-+]?\d*([.,])\d+$")
+            .drop_nulls()
+            .unique()
+        )
         return str(clear[0]) if len(clear) == 1 else None
 
     def _refuse(self, i: int, column: pl.Series, bad: pl.Series, expected: str) -> NoReturn:
         row = bad.arg_max() or 0
         found = "empty" if column[row] is None else repr(str(column[row]))
-        raise InputError(f"{self.parts[i].place(self._rows[i][row])}, column {column.name!r} is {found}; expected {expected}")
+        raise InputError(
+            f"{self.parts[i].place(self._rows[i][row])}, column {column.name!r} is {found}; expected {expected}"
+        )
 
 
 def _position(part: Part, name: str) -> int:
@@ -156,4 +213,6 @@ def _position(part: Part, name: str) -> int:
             raise InputError(f"{printable(part.path)} has {len(found)} columns named {name!r}")
         if found:
             return found[0]
-    raise unknown(f"{printable(part.path)} has no column", name, [own.strip() for own in part.names])
+    raise unknown(
+        f"{printable(part.path)} has no column", name, [own.strip() for own in part.names]
+    )

@@ -15,12 +15,13 @@ from importlib.metadata import version
 from typing import Any
 
 import jinja2
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from opebounds import plots
 from opebounds.errors import InputError, printable
-from opebounds.evaluator import Evaluator, Lipschitz
+from opebounds.evaluator import Evaluator, Lipschitz, study_of
 from opebounds.results.base import percent, span
 from opebounds.results.estimates import Comparison
 from opebounds.storage import replacing
@@ -46,15 +47,17 @@ def report(
     baseline: Any = None,
     lipschitz: Lipschitz = math.inf,
     *,
+    radius: float = 0.0,
     by: Any = None,
     details: Mapping[str, object] | None = None,
     **options: Any,
 ) -> Report:
     """A page for a reviewer. `by` goes to `diagnose`, `options` to `compare`, and `details` are
     listed with the settings."""
-    if not isinstance(ev, Evaluator):
-        raise InputError(f"ev is a {type(ev).__name__}; expected an opebounds.Evaluator")
-    comparison = ev.compare(policy, baseline, lipschitz, **options)
+    study_of(ev)
+    comparison = ev.compare(policy, baseline, lipschitz, radius=radius, **options)
+    radii = np.linspace(0, 2 * radius, 9)
+    robustness = _image(ev.evaluate_robust(policy, radii, lipschitz, **options).plot()) if radius else None
     curve = ev.sensitivity(policy, baseline, **options)
     diagnosis = ev.diagnose(policy, by, lipschitz=lipschitz)
     settings = {
@@ -62,14 +65,20 @@ def report(
         "log": repr(ev.log),
         "data fingerprint": ev.log.fingerprint,
         "lipschitz": comparison.lipschitz,
+        "radius": radius,
         **options,
         **ev.settings,
         "opebounds version": version("opebounds"),
     }
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
     page = environment.get_template("page.html").render(
         comparison=comparison,
-        value=ev.evaluate(policy, lipschitz, **options),
+        value=ev.evaluate_robust(policy, radius, lipschitz, **options),
+        robustness_plot=robustness,
         curve=curve,
         diagnosis=diagnosis,
         value_plot=_panel(lambda axes: plots.draw_value(axes, curve)),
@@ -95,7 +104,10 @@ def _image(figure: Figure) -> str:
     import matplotlib
 
     buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "opebounds"}), warnings.catch_warnings():
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "opebounds"}),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure.savefig(buffer, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

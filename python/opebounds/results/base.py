@@ -63,7 +63,7 @@ class Deferred:
         return Deferred, (float(self),)
 
 
-def span(low: float, high: float, signed: bool = False) -> str:
+def span(low: float, high: float, *, signed: bool = False) -> str:
     """Two numbers, with enough digits to tell them apart."""
     size = max((abs(x) for x in (low, high) if math.isfinite(x)), default=0.0)
     digits = 3

@@ -82,15 +82,23 @@ class Diagnosis(Result):
 
     def lines(self) -> list[str]:
         weights = self.weights
-        lines = [f"{self.unsupported_mass:.1%} of the policy's mass is on actions that the log does not support."]
+        lines = [
+            f"{self.unsupported_mass:.1%} of the policy's mass is on actions that the log does not support."
+        ]
         for title, shares in (("By action", self.by_action), ("By segment", self.by_segment)):
-            if worst := sorted((item for item in shares.items() if item[1] >= 5e-4), key=lambda item: -item[1]):
-                lines.append(f"{title}: " + ", ".join(f"{printable(k)} {v:.1%}" for k, v in worst[:6]) + ".")
+            if worst := sorted(
+                (item for item in shares.items() if item[1] >= 5e-4), key=lambda item: -item[1]
+            ):
+                lines.append(
+                    f"{title}: " + ", ".join(f"{printable(k)} {v:.1%}" for k, v in worst[:6]) + "."
+                )
         lines.append(
             f"Weights: mean {weights.mean:.3g}, largest {weights.largest:.3g}, as good as "
             f"{weights.effective_rows:,.0f} equal rows."
         )
         if self.lipschitz_floor:
-            lines.append(f"The log rules out L below {self.lipschitz_floor:.3g} ({', '.join(self.floor_limits)}).")
+            lines.append(
+                f"The log rules out L below {self.lipschitz_floor:.3g} ({', '.join(self.floor_limits)})."
+            )
         lines += self.warnings or ["The propensities and the support pass their checks."]
         return lines + (["Explore:", *(f"  {gap}" for gap in self.explore)] if self.explore else [])

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from opebounds.errors import printable
 from opebounds.results.base import Deferred, Result, percent, span
@@ -43,6 +43,13 @@ class Evaluation(Result):
         """The estimate that trusts the outcome model everywhere. It is for contrast only."""
         return float(self._imputed)
 
+    @property
+    def measure(self) -> str:
+        return f"worst-case value within KL radius {self.radius:g}" if self.radius else "mean reward"
+
+    def with_(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
     def lines(self) -> list[str]:
         what = f"Worst-case value within KL radius {self.radius:g}" if self.radius else "Value"
         return [
@@ -50,8 +57,8 @@ class Evaluation(Result):
             *self._grounds(),
         ]
 
-    def _grounds(self, mass: str = "of the policy's mass") -> list[str]:
-        share = f"{self.unsupported_mass:.1%} {mass} is on actions that the log does not support."
+    def _grounds(self) -> list[str]:
+        share = f"{self.unsupported_mass:.1%} of the choices at stake have no support in the log."
         return [*([share] if self.unsupported_mass else []), self.assumption, *self.notes]
 
 
@@ -83,8 +90,8 @@ class Comparison(Evaluation):
         return f"{span(self.lower, self.upper, signed=True)} ({interval})"
 
     def lines(self) -> list[str]:
-        lines = [self.headline, self.objection, f"Difference in mean reward: {self.difference}."]
-        return [line for line in (*lines, *self._grounds("of the mass"), self.advice) if line]
+        lines = [self.headline, self.objection, f"Difference in {self.measure}: {self.difference}."]
+        return [line for line in (*lines, *self._grounds(), self.advice) if line]
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,7 +115,9 @@ class Comparisons(Result, Mapping[Hashable, Comparison]):
 
     def lines(self) -> list[str]:
         first = next(iter(self.values()))
-        lines = [f"{len(self)} policies against {first.baseline}, at {percent(self.level)} for all together:"]
+        lines = [
+            f"{len(self)} policies against {first.baseline}, at {percent(self.level)} for all together:"
+        ]
         lines += [f"  {printable(name)}: {c.verdict}, {c.difference}" for name, c in self.items()]
         remarks = (line for c in self.values() for line in (c.objection, c.assumption))
         return lines + [line for line in dict.fromkeys(remarks) if line]

@@ -61,18 +61,25 @@ class Sensitivity(Curve, Result):
         if self.breakdown == math.inf:
             return f"{start} at any L."
         limits = ", ".join(self.breakdown_limits)
-        return f"{start} as long as L is at most {self.breakdown:.3g}: mean rewards may move {limits}."
+        return (
+            f"{start} as long as L is at most {self.breakdown:.3g}: mean rewards may move {limits}."
+        )
 
     def lines(self) -> list[str]:
         lines = [self.headline, *([self.objection] if self.objection else [])]
         if self.lipschitz_floor:
-            lines.append(f"The log rules out L below {self.lipschitz_floor:.3g}. It cannot confirm any larger L.")
+            lines.append(
+                f"The log rules out L below {self.lipschitz_floor:.3g}. It cannot confirm any larger L."
+            )
         lines.append(f"Value, and {percent(self.level)} interval for the difference:")
         last = len(self.lipschitz) - 1
         for i in sorted({round(last * part / 4) for part in range(5)}):
             figures = "the outcome model is steeper than this"
             if not math.isnan(self.lower[i]):
-                value, lead = span(self.lower[i], self.upper[i]), span(*self.difference.ci[i], signed=True)
+                value, lead = (
+                    span(self.lower[i], self.upper[i]),
+                    span(*self.difference.ci[i], signed=True),
+                )
                 figures = f"{value}; {lead}; {self.verdicts[i]}"
             lines.append(f"  L = {self.lipschitz[i]:.3g}: {figures}")
         return lines

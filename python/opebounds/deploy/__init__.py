@@ -1,0 +1,1 @@
+"""What runs inside scoring jobs. Nothing here imports more than NumPy."""

@@ -1,0 +1,1 @@
+"""Values under the worst shift of the world within a KL radius."""
