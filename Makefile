@@ -34,7 +34,7 @@ package: .venv/ready
 	touch $@
 
 .venv/built: .venv/ready pyproject.toml $(RUST)
-	VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --release --quiet
+	PIP_QUIET=1 VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --release --quiet
 	touch $@
 
 .venv/group-%: .venv/ready pyproject.toml

@@ -15,20 +15,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from grids import HELD_OUT, TUNED, Cell, Floats
-from threadpoolctl import threadpool_limits
-from timing import best_of, fastest_peer, geometric_mean, heading, peers, show
-
 import opebounds as ob
+from grids import HELD_OUT, TUNED, Cell, Floats
 from opebounds import _core
 from opebounds.geometry.index import Cones, Index
 from opebounds.geometry.metric import Distance
+from threadpoolctl import threadpool_limits
+from timing import best_of, fastest_peer, geometric_mean, heading, peers, show
 
 PARTS = ["tuned", "held-out", "metrics", "cliffs", "wide", "neighbours", "growth"]
 
 
-def bounds(points: Floats, values: Floats, queries: Floats, lipschitz: Any, threads: int, metric: Any = "euclidean", **options: Any) -> Any:
-    return ob.Envelope(points, values, metric=metric, n_jobs=threads).bounds(queries, lipschitz, **options)
+def bounds(
+    points: Floats,
+    values: Floats,
+    queries: Floats,
+    lipschitz: Any,
+    threads: int,
+    metric: Any = "euclidean",
+    **options: Any,
+) -> Any:
+    return ob.Envelope(points, values, metric=metric, n_jobs=threads).bounds(
+        queries, lipschitz, **options
+    )
 
 
 def slope(points: Floats, values: Floats, threads: int, metric: Any = "euclidean") -> float:
@@ -43,7 +52,9 @@ def euclidean(points: Floats, runner: _core.Runner) -> Index:
 def numpy_scan(points: Floats, values: Floats, queries: Floats, lipschitz: float) -> None:
     squares = np.square(points).sum(axis=1)
     for block in np.array_split(queries, len(queries) // 8):
-        fall = lipschitz * np.sqrt(np.abs(squares - 2 * block @ points.T + np.square(block).sum(axis=1)[:, None]))
+        fall = lipschitz * np.sqrt(
+            np.abs(squares - 2 * block @ points.T + np.square(block).sum(axis=1)[:, None])
+        )
         (values - fall).max(axis=1), (values + fall).min(axis=1)
 
 
@@ -58,8 +69,15 @@ def grid(title: str, cells: list[Cell], threads: int, data: Path | None) -> dict
         name, peer = fastest_peer(points, queries, threads)
         exact = best_of(partial(ours, lipschitz, threads))
         nearest = best_of(partial(ours, lipschitz, threads, method="nearest")).wall
-        scan = best_of(partial(numpy_scan, points, values, queries[:32], lipschitz), 2).wall * len(queries) / 32
-        one, two = (exact.wall if n == threads else best_of(partial(ours, lipschitz, n)).wall for n in (1, 2))
+        scan = (
+            best_of(partial(numpy_scan, points, values, queries[:32], lipschitz), 2).wall
+            * len(queries)
+            / 32
+        )
+        one, two = (
+            exact.wall if n == threads else best_of(partial(ours, lipschitz, n)).wall
+            for n in (1, 2)
+        )
         rows[str(cell)] = [
             peer.wall / exact.wall,
             peer.wall / nearest,
@@ -86,10 +104,14 @@ def metrics(threads: int) -> None:
         "category": {"categorical": -1},
     }
     heading("time under each metric, over the Euclidean time", ["cell", *options])
-    for dim, rows, place in ((2, 200_000, "column"), (5, 100_000, "among"), (5, 100_000, "oblique"), (32, 20_000, "column")):
+    for dim, rows, place in (
+        (2, 200_000, "column"),
+        (5, 100_000, "among"),
+        (5, 100_000, "oblique"),
+        (32, 20_000, "column"),
+    ):
         cell = Cell(dim, rows, "uniform", place, 3.0)
         points, values, queries = cell.draw()
-        values = values + 10 * points[:, 0]
         times = []
         for option in ({}, *options.values()):
             own = points, queries
@@ -97,13 +119,16 @@ def metrics(threads: int) -> None:
                 option = {"categorical": dim}
                 own = tuple(np.c_[x, np.arange(len(x)) % 2000] for x in own)
             metric = ob.Metric(**option)
-            lipschitz = 3 * slope(own[0], values, -1, metric)
-            times.append(best_of(partial(bounds, own[0], values, own[1], lipschitz, threads, metric), 2).wall)
+            # These values are not monotone, so that metric takes the L of its plain twin.
+            lipschitz = 3 * slope(own[0], values, -1, ob.Metric(**option | {"increasing": ()}))
+            times.append(
+                best_of(partial(bounds, own[0], values, own[1], lipschitz, threads, metric), 2).wall
+            )
         show(cell, *(time / times[0] for time in times[1:]))
 
 
 def cliffs(threads: int) -> None:
-    heading("awkward inputs: time over the tiled scan's", ["input", "d = 2", "d = 8", "d = 32", "smallest L, worst d"])
+    heading("awkward inputs: time over the tiled scan's", ["input", "d = 2", "d = 8", "d = 32"])
     rng = np.random.default_rng(0)
 
     def cases(dim: int) -> dict[str, tuple[Floats, Floats, Floats, float]]:
@@ -121,13 +146,17 @@ def cliffs(threads: int) -> None:
         }
 
     def run(route: str, points: Floats, values: Floats, queries: Floats, lipschitz: float) -> None:
-        Cones(euclidean(points, _core.Runner(threads, route=route)), values).bounds(queries, [lipschitz])
+        Cones(euclidean(points, _core.Runner(threads, route=route)), values).bounds(
+            queries, [lipschitz]
+        )
 
     inputs = [cases(dim) for dim in (2, 8, 32)]
     for name in inputs[0]:
-        auto, scan = ([best_of(partial(run, route, *case[name]), 2).wall for case in inputs] for route in ("auto", "scan"))
-        slopes = [best_of(partial(slope, *case[name][:2], threads), 1).wall for case in inputs]
-        show(name, *np.divide(auto, scan).tolist(), float(np.divide(slopes, auto).max()))
+        auto, scan = (
+            [best_of(partial(run, route, *case[name]), 2).wall for case in inputs]
+            for route in ("auto", "scan")
+        )
+        show(name, *np.divide(auto, scan).tolist())
 
 
 def wide(threads: int) -> None:
@@ -135,7 +164,8 @@ def wide(threads: int) -> None:
     for dim in (64, 128, 384):
         points, values, queries = Cell(dim, 20_000, "gaussian", "among", 1.2).draw()
         lipschitz = 1.2 * slope(points, values, -1)
-        peer = best_of(partial(peers(points, 1, threads)["faiss"], queries)).wall
+        flat = [call for name, call in peers(points, 1, threads).items() if "faiss" in name]
+        peer = min(best_of(partial(call, queries)).wall for call in flat)
         ours = best_of(partial(bounds, points, values, queries, lipschitz, threads)).wall
         show(dim, peer, ours, peer / ours)
 
@@ -147,32 +177,69 @@ def neighbours(threads: int) -> None:
         for _ in euclidean(points, _core.Runner(threads)).neighbours(queries, k):
             pass
 
-    for cell in (Cell(2, 100_000, "uniform", "column", 1), Cell(5, 60_000, "uniform", "among", 1), Cell(32, 20_000, "uniform", "column", 1)):
+    for cell in (
+        Cell(2, 100_000, "uniform", "column", 1),
+        Cell(5, 60_000, "uniform", "among", 1),
+        Cell(32, 20_000, "uniform", "column", 1),
+    ):
         points, _, queries = cell.draw()
-        show(cell, *(fastest_peer(points, queries, threads, k)[1].wall / best_of(partial(ours, points, queries, k), 2).wall for k in (1, 16, 256)))
+        show(
+            cell,
+            *(
+                fastest_peer(points, queries, threads, k)[1].wall
+                / best_of(partial(ours, points, queries, k), 2).wall
+                for k in (1, 16, 256)
+            ),
+        )
 
 
 def growth(threads: int) -> None:
-    heading("ten times the rows, and linear values", ["cell", "time, 1,000,000 rows over 100,000", "smallest L on linear values, over one exact call"])
+    heading(
+        "ten times the rows, and linear values",
+        [
+            "cell",
+            "time, 1,000,000 rows over 100,000",
+            "smallest L on linear values, over one exact call",
+        ],
+    )
     for dim, place in ((2, "oblique"), (5, "column")):
         times = []
         for rows in (1_000_000, 100_000):
             points, values, queries = Cell(dim, rows, "uniform", place, 1.2).draw()
-            times.append(best_of(partial(bounds, points, values, queries, 1.2 * slope(points, values, -1), threads), 2).wall)
+            times.append(
+                best_of(
+                    partial(
+                        bounds, points, values, queries, 1.2 * slope(points, values, -1), threads
+                    ),
+                    2,
+                ).wall
+            )
         linear = points @ np.linspace(1, 2, dim)
-        exact = best_of(partial(bounds, points, linear, queries, 1.2 * slope(points, linear, -1), threads)).wall
-        show(f"d={dim} {place}", times[0] / times[1], best_of(partial(slope, points, linear, threads)).wall / exact)
+        exact = best_of(
+            partial(bounds, points, linear, queries, 1.2 * slope(points, linear, -1), threads)
+        ).wall
+        show(
+            f"d={dim} {place}",
+            times[0] / times[1],
+            best_of(partial(slope, points, linear, threads)).wall / exact,
+        )
 
 
 def plot(speed_ups: dict[str, dict[str, float]], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(6 * len(speed_ups), 7), layout="constrained")
-    for axes, (title, cells) in zip(figure.subplots(1, len(speed_ups), squeeze=False)[0], speed_ups.items(), strict=True):
+    for axes, (title, cells) in zip(
+        figure.subplots(1, len(speed_ups), squeeze=False)[0], speed_ups.items(), strict=True
+    ):
         ratios = np.array(list(cells.values()))
         axes.barh(list(cells), ratios - 1, left=1, color=np.where(ratios < 1, "#c8551b", "#1f5fa8"))
         axes.axvline(1, color="black", linewidth=1)
-        axes.set(xscale="log", xlabel="exact bounds: speed-up over the fastest nearest neighbour", ylim=(len(cells), -1))
+        axes.set(
+            xscale="log",
+            xlabel="exact bounds: speed-up over the fastest nearest neighbour",
+            ylim=(len(cells), -1),
+        )
         axes.set_title(f"{title}: {geometric_mean(ratios):.2f}x in geometric mean")
         axes.tick_params(axis="y", labelsize=8)
     figure.savefig(path, dpi=90)
@@ -190,7 +257,11 @@ def main() -> None:
     peers(np.zeros((1, 1)), 1, threads)
     threadpool_limits(threads)
     print(f"{platform.machine()}, {threads} thread(s) for every library")
-    speed_ups = {name: grid(name, cells, threads, arguments.data) for name, cells in (("tuned", TUNED), ("held-out", HELD_OUT)) if name in arguments.parts}
+    speed_ups = {
+        name: grid(name, cells, threads, arguments.data)
+        for name, cells in (("tuned", TUNED), ("held-out", HELD_OUT))
+        if name in arguments.parts
+    }
     for part in (metrics, cliffs, wide, neighbours, growth):
         if part.__name__ in arguments.parts:
             part(threads)

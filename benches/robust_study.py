@@ -1,6 +1,6 @@
 """Coverage of robust intervals, and the safety of learned policies, at a nominal 95%.
 
-    python benches/robust_study.py [coverage] [learning] [--replications 1000]
+python benches/robust_study.py [coverage] [learning] [--replications 1000]
 """
 
 from __future__ import annotations
@@ -9,13 +9,12 @@ import argparse
 from functools import partial
 
 import numpy as np
+import opebounds as ob
 from coverage_study import average
 from grids import Floats
 from scipy.optimize import minimize_scalar
 from sklearn.linear_model import LinearRegression
 from timing import heading, show
-
-import opebounds as ob
 
 RADIUS, SLOPE = 0.1, 0.8
 CASES = {
@@ -48,7 +47,9 @@ def robust_truth(case: str) -> float:
     return float(-minimize_scalar(dual, bounds=(0.02, 20)).fun)
 
 
-def _log(x: Floats, chance: Floats, action: Floats, reward: Floats, propensity_only: bool) -> ob.Log:
+def _log(
+    x: Floats, chance: Floats, action: Floats, reward: Floats, propensity_only: bool
+) -> ob.Log:
     if propensity_only:
         return ob.Log(x, action, reward, propensity=np.where(action, chance, 1 - chance))
     return ob.Log(x, action, reward, np.column_stack([1 - chance, chance]))
@@ -60,12 +61,17 @@ def robust_interval(case: str, propensity_only: bool, truth: float, seed: int) -
     chance, (values, second) = np.where(x < edge, 0.5, 0.0), _outcomes(kind, sign, x)
     reward = np.where(rng.random(2000) < second, values[1], values[0])
     log = _log(x, chance, (rng.random(2000) < chance).astype(float), reward, propensity_only)
-    low, high = ob.Evaluator(log, reward_range=(0, 1), n_jobs=1).evaluate_robust(np.ones(2000, int), RADIUS, SLOPE).ci
+    low, high = (
+        ob.Evaluator(log, reward_range=(0, 1), n_jobs=1)
+        .evaluate_robust(np.ones(2000, int), RADIUS, SLOPE)
+        .ci
+    )
     return [low <= truth <= high, high - low]
 
 
 def gains(world: str, propensity_only: bool, seed: int) -> list[float]:
-    """True gains over the logger of a greedy, a confined and a safe policy, and the safe one's verdict."""
+    """True gains over the logger of a greedy, a confined and a safe policy, and the safe one's
+    verdict."""
     rng, lipschitz = np.random.default_rng(seed), 1.5 if world == "trap" else 0.3
 
     def means(x: Floats) -> Floats:
@@ -82,7 +88,10 @@ def gains(world: str, propensity_only: bool, seed: int) -> list[float]:
     greedy = np.eye(2)[np.argmax([fit.predict(grid[:, None]) for fit in fits], axis=0)]
     safe = ob.learn_policy(ev, lipschitz=lipschitz)
     logger = np.where(grid[:, None] < 0.4, [0.5, 0.5], [1.0, 0.0])
-    leads = [((p - logger) * means(grid)).sum(axis=1).mean() for p in (greedy, ob.learn_policy(ev)(grid), safe(grid))]
+    leads = [
+        ((p - logger) * means(grid)).sum(axis=1).mean()
+        for p in (greedy, ob.learn_policy(ev)(grid), safe(grid))
+    ]
     assert safe.comparison is not None
     return [*leads, leads[0] < -1e-9, leads[2] < -1e-9, safe.comparison.verdict == "better"]
 
@@ -101,11 +110,25 @@ def main() -> None:
                 covers, width = mean(partial(robust_interval, case, only, robust_truth(case)))
                 show(case, form, f"{covers:.1%}", width)
     if "learning" in arguments.parts:
-        heading("learning", ["world", "log", "greedy", "confined", "safe", "greedy loses", "safe loses", '"better"'])
+        heading(
+            "learning",
+            [
+                "world",
+                "log",
+                "greedy",
+                "confined",
+                "safe",
+                "greedy loses",
+                "safe loses",
+                '"better"',
+            ],
+        )
         for world in ("trap", "gift", "noise"):
             for only, form in forms.items():
                 found = mean(partial(gains, world, only))
-                show(world, form, *(f"{x:+.3f}" for x in found[:3]), *(f"{x:.1%}" for x in found[3:]))
+                show(
+                    world, form, *(f"{x:+.3f}" for x in found[:3]), *(f"{x:.1%}" for x in found[3:])
+                )
 
 
 if __name__ == "__main__":

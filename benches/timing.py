@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from grids import Floats
+from threadpoolctl import ThreadpoolController
 
 
 class Time(NamedTuple):
@@ -32,14 +34,19 @@ def peers(points: Floats, k: int, threads: int) -> dict[str, Callable[[Floats], 
     from scipy.spatial import cKDTree
     from sklearn.neighbors import NearestNeighbors
 
-    def flat(queries: Floats) -> Any:
+    blas_and_openmp = ThreadpoolController()
+
+    def flat(threads: int, queries: Floats) -> Any:
         index = faiss.IndexFlatL2(points.shape[1])
         index.add(points.astype(np.float32))
-        return index.search(queries.astype(np.float32), k)
+        with blas_and_openmp.limit(limits=threads):
+            return index.search(queries.astype(np.float32), k)
 
     brute = NearestNeighbors(n_neighbors=k, algorithm="brute")
     found: dict[str, Callable[[Floats], object]] = {
-        "faiss": flat,
+        "faiss": partial(flat, threads),
+        # Its threads sometimes get in each other's way, and a peer should be seen at its best.
+        "faiss, 1 thread": partial(flat, 1),
         "sklearn": lambda queries: brute.fit(points).kneighbors(queries),
         "scipy": lambda queries: cKDTree(points).query(queries, k, workers=threads),
     }
@@ -57,8 +64,16 @@ def fastest_peer(points: Floats, queries: Floats, threads: int, k: int = 1) -> t
         estimates[name] = more + max(more - few, 0) / 768 * (len(queries) - 1024)
     times: dict[str, Time] = {}
     for name in sorted(estimates, key=estimates.__getitem__):
-        tree_is_cheap = name == "pykdtree" and points.shape[1] <= 5
-        if not times or tree_is_cheap or estimates[name] < 2.5 * min(times.values()).wall:
+        # Slices mislead where the build is most of the time, and for FAISS, which changes its
+        # method with the size of the batch.
+        cheap_tree = name == "pykdtree" and points.shape[1] <= 5
+        cheap_scan = "faiss" in name and len(points) * len(queries) < 1e9
+        if (
+            not times
+            or cheap_tree
+            or cheap_scan
+            or estimates[name] < 2.5 * min(times.values()).wall
+        ):
             times[name] = best_of(lambda: calls[name](queries))  # noqa: B023
     return min(times.items(), key=lambda item: item[1])
 

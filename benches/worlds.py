@@ -1,7 +1,7 @@
 """Simulated worlds with a known truth. Most use the whole of L, where intervals fail first.
 
-Contexts are uniform on the unit cube. Action 0 is always possible. Action 1 is possible up to an edge,
-and the target policy always plays it.
+Contexts are uniform on the unit cube. Action 0 is always possible. Action 1 is possible up to an
+edge, and the target policy always plays it.
 """
 
 from __future__ import annotations
@@ -45,7 +45,8 @@ class World:
         return ", ".join([self.shape, *(mark for mark, shown in marks.items() if shown)])
 
     def past_edge(self, x: Floats) -> Floats:
-        """Signed distance past the edge, which is a circle in two dimensions and a plane otherwise."""
+        """Signed distance past the edge, which is a circle in two dimensions and a plane
+        otherwise."""
         return (
             np.linalg.norm(x, axis=1) - 0.25 - self.edge if self.dim == 2 else x[:, 0] - self.edge
         )

@@ -2,8 +2,8 @@
 
     python examples/kl_robust.py [evaluation] [learning] [--replications 200]
 
-Contexts are uniform on [-1, 1]^2. Five actions have means that are linear in the context, and Gaussian
-noise that grows with the action's number. The logger is a softmax of twice the means.
+Contexts are uniform on [-1, 1]^2. Five actions have means that are linear in the context, and
+Gaussian noise that grows with the action's number. The logger is a softmax of twice the means.
 """
 
 from __future__ import annotations
@@ -12,11 +12,10 @@ import argparse
 from typing import Any
 
 import numpy as np
+import opebounds as ob
 from joblib import Parallel, delayed
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
-
-import opebounds as ob
 
 RADIUS = 0.1
 ANGLES = 2 * np.pi * np.arange(5) / 5

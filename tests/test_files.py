@@ -101,7 +101,7 @@ def test_every_format_gives_the_same_log(table, log, tmp_path):
 def test_a_partitioned_folder_gives_back_its_partition_column(table, tmp_path):
     table.to_pandas().to_parquet(tmp_path / "log", partition_cols=["offer"])
     found = ob.read_log(tmp_path / "log", **COLUMNS)
-    assert sorted(found.actions[a] for a in found.played) == sorted(table["offer"])
+    assert sorted(found.action) == sorted(table["offer"])
 
 
 CLEAN = "x,a,r,p\n1.5,u,1,0.5\n2.5,v,0,0.5\n3.5,u,0,0.5\n"
@@ -120,6 +120,7 @@ CLEAN = "x,a,r,p\n1.5,u,1,0.5\n2.5,v,0,0.5\n3.5,u,0,0.5\n"
         (CLEAN.replace("x,", "xx,"), "no column 'x'; did you mean 'xx'"),
         (CLEAN.replace("x,a,r,p", "x,a,r,p,r"), "2 columns named 'r'"),
         (CLEAN.replace("3.5,u", "3.5,U"), "line 4, column 'a' is 'U', but earlier rows have 'u'"),
+        (CLEAN + "1.5,u,0,1\n" * 9 + "".join(f"{x},u,0,1\n" for x in "abcd"), "'x' is 'a'"),
         ("x,a,r,p\n", "no rows"),
         ("", "empty"),
         (CLEAN.replace("v", "é"), "encoding"),
@@ -129,6 +130,13 @@ def test_a_doubtful_file_names_its_cause(tmp_path, text, message):
     (tmp_path / "log.csv").write_bytes(text.encode("cp1252"))
     with pytest.raises(ob.InputError, match=message):
         ob.read_log(tmp_path / "log.csv", context="x", action="a", reward="r", propensity="p")
+
+
+def test_bands_and_named_codes_are_categories(tmp_path):
+    (tmp_path / "log.csv").write_text("age,os,a,r,p\n18-24,1.2,u,1,0.5\n65+,1.10,v,0,0.5\n")
+    columns = {"action": "a", "reward": "r", "propensity": "p", "categorical": "os"}
+    log = ob.read_log(tmp_path / "log.csv", context=["age", "os"], **columns)
+    assert log.reader.contexts.schema.levels == (("18-24", "65+"), ("1.10", "1.2"))
 
 
 def dsjson(folder, *lines):

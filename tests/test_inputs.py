@@ -199,6 +199,7 @@ def test_open_bandit_positions_pick_their_own_slice():
             "different pandas indexes",
         ),
         ({"propensity": [0.5, 0.5], "support": [[1, 1], [1, 0]]}, "support: row 1, column 1"),
+        ({"logging_policy": HALVES, "context": np.c_[[0.5, 1.5], ["a", "b"]]}, "numbers as text"),
         ({"propensity": "estimated"}, "did you mean 'estimate'"),
     ],
 )

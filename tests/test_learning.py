@@ -9,6 +9,7 @@ from pathlib import Path
 
 import kl_robust
 import numpy as np
+import opebounds as ob
 import polars as pl
 import pytest
 import robust_study
@@ -17,15 +18,13 @@ from coverage_study import average
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from pytest import approx
-from sklearn.tree import DecisionTreeRegressor
-from test_files import run
-
-import opebounds as ob
 from opebounds import _core
 from opebounds.deploy import archive
 from opebounds.deploy.rules import TreeRule
 from opebounds.models.basis import Indicators
+from pytest import approx
+from sklearn.tree import DecisionTreeRegressor
+from test_files import run
 
 CLASSES = ["auto", "linear", "tree", DecisionTreeRegressor(max_depth=3)]
 
@@ -34,7 +33,10 @@ def best_total(x, scores, depth):
     totals = [scores.sum(axis=0).max()]
     for column in x.T[: len(x.T) * (depth > 0)]:
         for left in (column <= value for value in np.unique(column)[:-1]):
-            totals.append(best_total(x[left], scores[left], depth - 1) + best_total(x[~left], scores[~left], depth - 1))
+            totals.append(
+                best_total(x[left], scores[left], depth - 1)
+                + best_total(x[~left], scores[~left], depth - 1)
+            )
     return max(totals)
 
 
@@ -42,20 +44,39 @@ def best_total(x, scores, depth):
 def test_the_tree_search_equals_brute_force(seed, depth):
     rng = np.random.default_rng(seed)
     rows = rng.integers(1, 11 if depth == 3 else 30)
-    x, scores = rng.normal(size=(rows, rng.integers(1, 4))).round(rng.integers(0, 3)), rng.normal(size=(rows, rng.integers(1, 8)))
+    x, scores = (
+        rng.normal(size=(rows, rng.integers(1, 4))).round(rng.integers(0, 3)),
+        rng.normal(size=(rows, rng.integers(1, 8))),
+    )
     nodes = _core.best_tree(x, scores, depth, _core.Runner(2))
     assert nodes == _core.best_tree(x, scores, depth, _core.Runner(1))
     features = np.array([-1 if feature is None else feature for feature, _ in nodes])
-    rule = TreeRule(Indicators.fit(x, []), features, np.array([v for _, v in nodes]), np.zeros(scores.shape[1]))
-    assert scores[np.arange(rows), rule.preferences(x).argmax(axis=1)].sum() == approx(best_total(x, scores, depth))
+    rule = TreeRule(
+        Indicators.fit(x, []), features, np.array([v for _, v in nodes]), np.zeros(scores.shape[1])
+    )
+    assert scores[np.arange(rows), rule.preferences(x).argmax(axis=1)].sum() == approx(
+        best_total(x, scores, depth)
+    )
 
 
 def planted(rows=6000):
     rng = np.random.default_rng(0)
-    context = pl.DataFrame({"age": rng.integers(18, 80, rows), "noise": rng.random(rows), "os": rng.choice(["ios", "web", "tv"], rows)})
+    context = pl.DataFrame(
+        {
+            "age": rng.integers(18, 80, rows),
+            "noise": rng.random(rows),
+            "os": rng.choice(["ios", "web", "tv"], rows),
+        }
+    )
     best = np.where(context["os"] == "ios", np.where(context["age"] <= 40, "mail", "call"), "none")
     action = rng.choice(["none", "mail", "call"], rows)
-    log = ob.Log(context, action, (action == best) + rng.normal(0, 0.1, rows), np.full((rows, 3), 1 / 3), actions=["none", "mail", "call"])
+    log = ob.Log(
+        context,
+        action,
+        (action == best) + rng.normal(0, 0.1, rows),
+        np.full((rows, 3), 1 / 3),
+        actions=["none", "mail", "call"],
+    )
     return context, best, ob.Evaluator(log)
 
 
@@ -63,20 +84,39 @@ def test_a_planted_tree_is_found_and_printed_in_the_users_names():
     context, best, ev = planted()
     policy = ob.learn_policy(ev, policy_class="tree")
     assert_array_equal(np.array(policy.actions)[policy(context).argmax(axis=1)], best)
-    assert policy.rules.splitlines() == ["if os != 'ios':", "    play none", "else:", "    if age <= 40.5:", "        play mail", "    else:", "        play call"]
+    assert policy.rules.splitlines() == [
+        "if os != 'ios':",
+        "    play none",
+        "else:",
+        "    if age <= 40.5:",
+        "        play mail",
+        "    else:",
+        "        play call",
+    ]
     assert policy.comparison.verdict == "better"
-    assert (np.array(policy.actions)[ob.learn_policy(ev)(context).argmax(axis=1)] == best).mean() > 0.97
+    assert (
+        np.array(policy.actions)[ob.learn_policy(ev)(context).argmax(axis=1)] == best
+    ).mean() > 0.97
 
 
 def test_a_policy_is_judged_only_on_rows_that_it_did_not_learn_from():
     rng = np.random.default_rng(0)
-    x, action, reward = rng.random((2000, 2)), rng.integers(2, size=2000), rng.integers(2, size=2000)
+    x, action, reward = (
+        rng.random((2000, 2)),
+        rng.integers(2, size=2000),
+        rng.integers(2, size=2000),
+    )
     halves = np.full((2000, 2), 0.5)
     ev = ob.Evaluator(ob.Log(x, action, reward, halves))
     policy = ob.learn_policy(ev, policy_class=DecisionTreeRegressor())
     assert ev.compare(policy(x)).verdict == "better"
     other = ob.Evaluator(ob.Log(x, action, reward, halves), seed=1)
-    for result in (policy.comparison, ev.compare(policy), other.compare(policy), ev.compare(halves, policy)):
+    for result in (
+        policy.comparison,
+        ev.compare(policy),
+        other.compare(policy),
+        ev.compare(halves, policy),
+    ):
         assert (result.verdict, result.rows) == ("undecided", 500)
     assert figures(ev.evaluate(policy)) == figures(policy.evaluation)
     assert ob.Evaluator(ob.Log(x, action, 1 - reward, halves)).evaluate(policy).rows == 2000
@@ -89,7 +129,13 @@ def test_a_policy_is_judged_only_on_rows_that_it_did_not_learn_from():
 def test_an_action_that_is_not_allowed_is_never_picked(shop, policy_class, radius):
     allowed = np.ones((2000, 3), bool)
     allowed[:, 2] = np.random.default_rng(0).random(2000) < 0.5
-    policy = ob.learn_policy(ob.Evaluator(shop.log), lipschitz=0.5, radius=radius, policy_class=policy_class, allowed=allowed)
+    policy = ob.learn_policy(
+        ob.Evaluator(shop.log),
+        lipschitz=0.5,
+        radius=radius,
+        policy_class=policy_class,
+        allowed=allowed,
+    )
     chances = policy(shop.x)
     assert not chances[~allowed].any()
     assert chances[allowed[:, 2], 2].mean() > 0.3
@@ -100,7 +146,9 @@ def test_an_action_that_is_not_allowed_is_never_picked(shop, policy_class, radiu
 
 
 def test_allowed_may_be_a_function(shop):
-    policy = ob.learn_policy(ob.Evaluator(shop.blind), allowed=lambda x: np.c_[x >= 0, x[:, 1] < 0.5])
+    policy = ob.learn_policy(
+        ob.Evaluator(shop.blind), allowed=lambda x: np.c_[x >= 0, x[:, 1] < 0.5]
+    )
     assert policy([[0.2, 0.1], [0.2, 0.9]])[:, 2].tolist() == [1, 0]
 
 
@@ -119,7 +167,10 @@ def test_a_safe_policy_leaves_the_support_only_where_that_pays(propensity_only):
 @pytest.fixture(scope="module", params=["tree", "linear"])
 def saved(request, tmp_path_factory):
     context, _, ev = planted(600)
-    policy, path = ob.learn_policy(ev, policy_class=request.param), tmp_path_factory.mktemp("saved") / "policy"
+    policy, path = (
+        ob.learn_policy(ev, policy_class=request.param),
+        tmp_path_factory.mktemp("saved") / "policy",
+    )
     policy.save(path)
     return policy, path, context, ev
 
@@ -132,7 +183,10 @@ def test_a_saved_policy_acts_alike_and_still_knows_its_log(saved):
 
 
 def test_loading_and_acting_import_numpy_alone(saved):
-    script = "import sys, opebounds; opebounds.load(sys.argv[1])([[30, 0.5, 'ios']]); print(*sys.modules)"
+    script = (
+        "import sys, opebounds; opebounds.load(sys.argv[1])([[30, 0.5, 'ios']]); "
+        "print(*sys.modules)"
+    )
     modules = subprocess.check_output([sys.executable, "-c", script, saved[1]], text=True).split()
     assert not {"scipy", "sklearn", "polars", "pandas", "narwhals", "matplotlib"} & set(modules)
 
@@ -144,7 +198,9 @@ def test_a_damaged_or_newer_file_is_refused(saved, tmp_path, monkeypatch):
         broken.write_bytes(whole[:place])
         with pytest.raises(ob.InputError, match="damaged"):
             ob.load(broken)
-        broken.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << rng.integers(8)]) + whole[place + 1 :])
+        broken.write_bytes(
+            whole[:place] + bytes([whole[place] ^ 1 << rng.integers(8)]) + whole[place + 1 :]
+        )
         try:
             assert_array_equal(ob.load(broken)(context), policy(context))
         except ob.InputError as error:
@@ -179,10 +235,33 @@ def test_files_of_version_1_open(kind):
 
 def test_the_command_line_learns_and_takes_a_radius(tmp_path):
     run("demo", "--save-log", tmp_path / "shop.csv")
-    flags = [tmp_path / "shop.csv", "--context", "tenure,basket", "--action", "offer", "--reward", "sale"]
-    flags += ["--logging-prefix", "old_", "--scale", "basket=150", "--lipschitz", "0.04", "--radius", "0.001", "--json"]
+    flags = [
+        tmp_path / "shop.csv",
+        "--context",
+        "tenure,basket",
+        "--action",
+        "offer",
+        "--reward",
+        "sale",
+    ]
+    flags += [
+        "--logging-prefix",
+        "old_",
+        "--scale",
+        "basket=150",
+        "--lipschitz",
+        "0.04",
+        "--radius",
+        "0.001",
+        "--json",
+    ]
     learned = json.loads(run("learn", *flags, "--out", tmp_path / "policy").stdout)
-    assert (learned["comparison"]["verdict"], learned["rules"]) == ("better", ob.load(tmp_path / "policy").rules)
-    compared = json.loads(run("compare", *flags, "--policy-prefix", "new_", "--report", tmp_path / "r.html").stdout)
+    assert (learned["comparison"]["verdict"], learned["rules"]) == (
+        "better",
+        ob.load(tmp_path / "policy").rules,
+    )
+    compared = json.loads(
+        run("compare", *flags, "--policy-prefix", "new_", "--report", tmp_path / "r.html").stdout
+    )
     assert compared["breakdown_radius"] > compared["radius"] == 0.001
     assert "If the world shifts" in (tmp_path / "r.html").read_text()

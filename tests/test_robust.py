@@ -6,6 +6,7 @@ from functools import partial
 import kl_robust
 import mpmath
 import numpy as np
+import opebounds as ob
 import oracles
 import pytest
 import robust_study
@@ -13,12 +14,10 @@ from conftest import figures, make_shop
 from coverage_study import average
 from hypothesis import given
 from hypothesis import strategies as st
+from opebounds.robust.kl import Atoms
 from pytest import approx
 from scipy.optimize import linprog, minimize_scalar
 from sklearn.linear_model import Ridge
-
-import opebounds as ob
-from opebounds.robust.kl import Atoms
 
 
 def precise(values, masses, radius):
@@ -29,18 +28,28 @@ def precise(values, masses, radius):
         low, high = mpmath.mpf(-60), mpmath.mpf(60)
         for _ in range(110):
             tilt = mpmath.exp((low + high) / 2)
-            tilted = [m / total * mpmath.exp(-tilt * (v - least)) for v, m in zip(values, masses, strict=True)]
+            tilted = [
+                m / total * mpmath.exp(-tilt * (v - least))
+                for v, m in zip(values, masses, strict=True)
+            ]
             mean = sum(t * (v - least) for t, v in zip(tilted, values, strict=True)) / sum(tilted)
             inside = -tilt * mean - mpmath.log(sum(tilted)) < radius
             low, high = ((low + high) / 2, high) if inside else (low, (low + high) / 2)
         return float(least + mean)
 
 
-@given(st.integers(0, 2**32 - 1), st.sampled_from([0, 1e-12, 1e-5, 0.1, 0.69, 3, 25, 50]), st.sampled_from([0.3, 10]))
+@given(
+    st.integers(0, 2**32 - 1),
+    st.sampled_from([0, 1e-12, 1e-5, 0.1, 0.69, 3, 25, 50]),
+    st.sampled_from([0.3, 10]),
+)
 def test_the_solver_equals_a_high_precision_solution(seed, radius, skew):
     rng = np.random.default_rng(seed)
     count = rng.integers(1, 9)
-    values, masses = rng.normal(size=count).round(rng.integers(0, 9)), np.exp(skew * rng.normal(size=count))
+    values, masses = (
+        rng.normal(size=count).round(rng.integers(0, 9)),
+        np.exp(skew * rng.normal(size=count)),
+    )
     found = Atoms(values, masses).solve(radius).value
     assert found == approx(precise(values, masses, radius), abs=1e-9)
     for shift, factor in ((200, 1), (0, 0.01), (1e6, 1e3)):
@@ -66,7 +75,9 @@ def test_radius_zero_is_evaluate_and_a_list_is_its_single_calls(slides):
     assert slides.evaluate_robust(kl_robust.target, 0) == slides.evaluate(kl_robust.target)
     curve = slides.evaluate_robust(kl_robust.target, np.geomspace(1e-9, 20, 15))
     assert (np.diff(curve.lower) < 0)[:-1].all()
-    assert [curve.lower[9], *curve.ci[9]] == figures(slides.evaluate_robust(kl_robust.target, curve.radius[9]))[1:]
+    assert [curve.lower[9], *curve.ci[9]] == figures(
+        slides.evaluate_robust(kl_robust.target, curve.radius[9])
+    )[1:]
     assert curve.plot().axes
 
 
@@ -75,8 +86,26 @@ def test_robust_results_move_with_the_rewards(estimator):
     log = kl_robust.draw(1000, 0).log
     found = []
     for shift, factor in ((0, 1), (200, 0.01)):
-        moved = ob.Log(log.context, log.played, shift + factor * log.reward, propensity=log.propensity, support=True)
-        found.append((np.array(figures(ob.Evaluator(moved).evaluate_robust(kl_robust.target, 0.1, estimator=estimator))) - shift) / factor)
+        moved = ob.Log(
+            log.context,
+            log.played,
+            shift + factor * log.reward,
+            propensity=log.propensity,
+            support=True,
+        )
+        found.append(
+            (
+                np.array(
+                    figures(
+                        ob.Evaluator(moved).evaluate_robust(
+                            kl_robust.target, 0.1, estimator=estimator
+                        )
+                    )
+                )
+                - shift
+            )
+            / factor
+        )
     assert found[1] == approx(found[0], abs=1e-6)
 
 
@@ -98,14 +127,19 @@ def test_a_rare_click_rate_has_a_worst_case_of_zero_and_says_so():
     result = ev.evaluate_robust(np.zeros(2000, int), 0.1)
     assert figures(result) == [0, 0, 0, 0]
     assert "9.5%" in str(result)
-    assert ev.evaluate_robust(np.zeros(2000, int), 0.01).lower == approx(precise([0, 1], [0.95, 0.05], 0.01))
+    assert ev.evaluate_robust(np.zeros(2000, int), 0.01).lower == approx(
+        precise([0, 1], [0.95, 0.05], 0.01)
+    )
 
 
 def test_bounds_without_overlap_equal_the_convex_programme():
     shop = make_shop(40, seed=2)
     reward = 0.2 + 0.3 * shop.x[:, 0] + 0.2 * shop.reward
     played, known = shop.action == 2, shop.logging[:, 2] > 0
-    values, missing = Ridge(3).fit(shop.x[played], reward[played]).predict(shop.x), np.flatnonzero(~known)
+    values, missing = (
+        Ridge(3).fit(shop.x[played], reward[played]).predict(shop.x),
+        np.flatnonzero(~known),
+    )
     w = shop.target[np.arange(40), shop.action] / shop.propensity
     observed = w / w.sum() * (1 - 0.8 * len(missing) / 40)
 
@@ -124,8 +158,14 @@ def test_bounds_without_overlap_equal_the_convex_programme():
         return alpha * (math.log(observed @ np.exp(-reward / alpha) + extreme) + 0.1)
 
     expected = [-minimize_scalar(dual, bounds=(0.05, 5), args=(sign,)).fun for sign in (-1, 1)]
-    ev = ob.Evaluator(ob.Log(shop.x, shop.action, reward, shop.logging), reward_range=(0, 1), outcome_model=Ridge(3))
-    assert figures(ev.evaluate_robust(shop.target, 0.1, 0.5, estimator="snipw"))[:2] == approx(expected, abs=1e-6)
+    ev = ob.Evaluator(
+        ob.Log(shop.x, shop.action, reward, shop.logging),
+        reward_range=(0, 1),
+        outcome_model=Ridge(3),
+    )
+    assert figures(ev.evaluate_robust(shop.target, 0.1, 0.5, estimator="snipw"))[:2] == approx(
+        expected, abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("case", list(robust_study.CASES)[2:])
@@ -156,7 +196,12 @@ def test_the_radius_between_two_periods_finds_a_known_shift():
     rng = np.random.default_rng(0)
 
     def period(shift):
-        return ob.Log(rng.normal(shift, 1, 20_000), np.zeros(20_000, int), rng.normal(shift, 1, 20_000), np.ones((20_000, 1)))
+        return ob.Log(
+            rng.normal(shift, 1, 20_000),
+            np.zeros(20_000, int),
+            rng.normal(shift, 1, 20_000),
+            np.ones((20_000, 1)),
+        )
 
     assert ob.radius_between(period(0), period(0.3)) == approx(0.09, abs=0.015)
     assert ob.radius_between(period(0), period(0)) < 0.002

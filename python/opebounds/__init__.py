@@ -9,23 +9,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from opebounds.deploy.policy import LearnedPolicy as LearnedPolicy
-    from opebounds.results.robustness import Robustness as Robustness
-    from opebounds.learning.learn import learn_policy as learn_policy
     from opebounds.deploy.load import load as load
-    from opebounds.robust.radius import radius_between as radius_between
+    from opebounds.deploy.policy import LearnedPolicy as LearnedPolicy
     from opebounds.errors import InfeasibleError as InfeasibleError
     from opebounds.errors import InputError as InputError
     from opebounds.evaluator import Evaluator as Evaluator
     from opebounds.geometry.envelope import Envelope as Envelope
     from opebounds.geometry.metric import Metric as Metric
     from opebounds.inputs.log import Log as Log
+    from opebounds.learning.learn import learn_policy as learn_policy
     from opebounds.readers.logs import read_log as read_log
     from opebounds.reporting.page import report as report
     from opebounds.results.diagnosis import Diagnosis as Diagnosis
     from opebounds.results.estimates import Comparison as Comparison
     from opebounds.results.estimates import Evaluation as Evaluation
+    from opebounds.results.robustness import Robustness as Robustness
     from opebounds.results.sensitivity import Sensitivity as Sensitivity
+    from opebounds.robust.radius import radius_between as radius_between
 
 _HOMES = {
     "Comparison": "results.estimates",

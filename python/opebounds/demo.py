@@ -17,7 +17,8 @@ METRIC = Metric.from_limits({"tenure": (0.03, 1), "basket": (0.002, 10), "device
 
 
 class Shop:
-    """Visits, with coupons only ever offered to newer customers and free shipping on larger baskets."""
+    """Visits, with coupons only ever offered to newer customers and free shipping on larger
+    baskets."""
 
     def __init__(self, rows: int = 40_000, seed: int = 7) -> None:
         rng = np.random.default_rng(seed)
@@ -70,13 +71,18 @@ class Shop:
             return "holds the truth" if low <= truth <= high else f"misses by {low - truth:+.3f}"
 
         return [
-            f"A shop logged {len(self.log):,} visits, of which {self.log.reward.mean():.1%} ended in a sale. A new policy",
-            f"puts {ours.unsupported_mass:.0%} of its offers where the old one never made them. What is its sale rate?",
+            f"A shop logged {len(self.log):,} visits, of which {self.log.reward.mean():.1%} ended "
+            "in a sale. A new policy",
+            f"puts {ours.unsupported_mass:.0%} of its offers where the old one never made them. "
+            "What is its sale rate?",
             "",
             f"  The truth, known only in a simulation  {truth:.3f}",
-            f"  Usual estimate, by weighting           {weighted:.3f}            {fate(weighted, weighted)}",
-            f"  Usual estimate, by a model             {ours.imputed:.3f}            {fate(ours.imputed, ours.imputed)}",
-            f"  Bounds with no assumption              {span(*blind.ci):17}too wide: {ev.compare(self.candidate).verdict}",
+            f"  Usual estimate, by weighting           {weighted:.3f}            "
+            f"{fate(weighted, weighted)}",
+            f"  Usual estimate, by a model             {ours.imputed:.3f}            "
+            f"{fate(ours.imputed, ours.imputed)}",
+            f"  Bounds with no assumption              {span(*blind.ci):17}too wide: "
+            f"{ev.compare(self.candidate).verdict}",
             f"  Lipschitz bounds, 95% interval         {span(*ours.ci):17}{fate(*ours.ci)}",
             "",
             *ev.compare(self.candidate, lipschitz=1.0).lines(),

@@ -9,6 +9,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from opebounds.deploy.policy import LearnedPolicy
 from opebounds.errors import InputError, NewActionsError
 from opebounds.estimation import answers
 from opebounds.estimation.diagnostics import diagnose
@@ -26,9 +27,8 @@ from opebounds.models.outcomes import check_model
 from opebounds.parallel import Threads
 from opebounds.results.diagnosis import Diagnosis
 from opebounds.results.estimates import Comparison, Comparisons, Evaluation
-from opebounds.results.sensitivity import Sensitivity
-from opebounds.deploy.policy import LearnedPolicy
 from opebounds.results.robustness import Robustness
+from opebounds.results.sensitivity import Sensitivity
 from opebounds.robust import answers as robust
 from opebounds.robust.value import ESTIMATORS as ROBUST_ESTIMATORS
 
@@ -52,7 +52,8 @@ class Evaluator:
             is a smooth ridge regression.
         estimator: "dr", "ipw" or "snipw", for the mass that the log supports.
         folds: For cross-fitting.
-        action_features: A row of features for each action, so that similar actions bound each other.
+        action_features: A row of features for each action, so that similar actions bound each
+            other.
         max_weight: A cap on importance weights. "auto" caps them for intervals only.
         seed: For folds and samples. The same seed gives the same digits on any number of threads.
         n_jobs: Threads to use; all cores by default.
@@ -132,9 +133,17 @@ class Evaluator:
         return answers.evaluation(question, each, question.at(each))
 
     @overload
-    def evaluate_robust(self, policy: Any, radius: float, lipschitz: Lipschitz = ..., **options: Any) -> Evaluation: ...
+    def evaluate_robust(
+        self, policy: Any, radius: float, lipschitz: Lipschitz = ..., **options: Any
+    ) -> Evaluation: ...
     @overload
-    def evaluate_robust(self, policy: Any, radius: Sequence[float] | Floats, lipschitz: Lipschitz = ..., **options: Any) -> Robustness: ...
+    def evaluate_robust(
+        self,
+        policy: Any,
+        radius: Sequence[float] | Floats,
+        lipschitz: Lipschitz = ...,
+        **options: Any,
+    ) -> Robustness: ...
     def evaluate_robust(
         self,
         policy: Any,
@@ -215,7 +224,8 @@ class Evaluator:
         method: str = "exact",
         tolerance: float = 0.0,
     ) -> Sensitivity:
-        """The value and the comparison over a grid of L, and the L at which the verdict breaks down."""
+        """The value and the comparison over a grid of L, and the L at which the verdict breaks
+        down."""
         grid = None
         if lipschitz is not None:
             grid = np.array(arrays.several(lipschitz, "lipschitz", infinite=True)[0])
@@ -253,11 +263,15 @@ class Evaluator:
             except NewActionsError as error:
                 study = study.of(error.labels, study.log.admit(error))
         learned = (policy for policy in named.values() if isinstance(policy, LearnedPolicy))
-        unseen = [rows for policy in learned if (rows := policy.origin.unseen_rows(study.log)) is not None]
+        unseen = [
+            rows for policy in learned if (rows := policy.origin.unseen_rows(study.log)) is not None
+        ]
         if not unseen:
             return study, policies
         if not len(rows := functools.reduce(np.intersect1d, unseen)):
-            raise InputError("between them the policies learned from every row; judge them on a new log")
+            raise InputError(
+                "between them the policies learned from every row; judge them on a new log"
+            )
         return study.part(rows), [policy.take(rows) for policy in policies]
 
 

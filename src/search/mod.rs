@@ -194,7 +194,7 @@ impl<'a, J: Job, F: Real> Pass<'a, J, F> {
             .collect();
         let trial = dispatch(self.workers.scalar, kdtree::Block { pass: self, block: &block })?;
         let dim = self.index.frame.dim();
-        let tree = (trial.leaves * (3 * dim + 40) + trial.nodes * (30 * dim + 200)) / TRIAL;
+        let tree = (trial.leaves * (4 * dim + 70) + trial.nodes * (30 * dim + 200)) / TRIAL;
         let scan = self.index.shape.leaves() * (dim + 6) + 2000 + 100 * dim;
         let hours =
             tree.min(scan) as f64 * chosen.len() as f64 / self.workers.threads() as f64 / HOUR;

@@ -33,7 +33,8 @@ class Commands(click.Group):
 
 @contextmanager
 def progress(steps: int | None) -> Iterator[Callable[[str], None]]:
-    """A bar on standard error, if that is a terminal. Call what it gives at the start of each step."""
+    """A bar on standard error, if that is a terminal. Call what it gives at the start of each
+    step."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -150,7 +151,9 @@ def compare(**flags: Any) -> None:
 
 @main.command()
 @options.group(options.LOG, options.ASSUMPTIONS, options.JSON)
-@options.pick("--policy-class", ["auto", "linear", "tree"], "auto takes the better on held-out rows.")
+@options.pick(
+    "--policy-class", ["auto", "linear", "tree"], "auto takes the better on held-out rows."
+)
 @options.one("--depth", "N", "Of a tree.", type=int, default=2, show_default=True)
 @options.one("--allowed-prefix", "TEXT", "Columns that say which actions may be played.")
 @options.one("--out", "FILE", "Where to save the policy, for opebounds.load.", required=True)
@@ -174,7 +177,9 @@ def learn(**flags: Any) -> None:
                 job.evaluator,
                 lipschitz=job.lipschitz,
                 radius=flags["radius"],
-                policy_class=["linear", "tree"] if flags["policy_class"] == "auto" else flags["policy_class"],
+                policy_class=["linear", "tree"]
+                if flags["policy_class"] == "auto"
+                else flags["policy_class"],
                 depth=flags["depth"],
                 allowed=job.policies.get("allowed"),
             )

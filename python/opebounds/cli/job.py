@@ -130,7 +130,8 @@ class Job:
 
 
 def protect(inputs: list[str], output: str | None) -> None:
-    """Refuses an output that would replace an input, or that has no folder, before any work is done."""
+    """Refuses an output that would replace an input, or that has no folder, before any work is
+    done."""
     if output is None:
         return
     target = Path(output).expanduser()

@@ -45,12 +45,10 @@ def group(*options: Decorator) -> Decorator:
     return apply
 
 
-ENCODING= one(
-    "--encoding", "NAME", "Of text files.  [default: utf-8]", default="utf-8-sig"
-)
-JSON= switch("--json", "Print the result as JSON, and nothing else.")
+ENCODING = one("--encoding", "NAME", "Of text files.  [default: utf-8]", default="utf-8-sig")
+JSON = switch("--json", "Print the result as JSON, and nothing else.")
 
-LOG= group(
+LOG = group(
     click.argument("log", nargs=-1, required=True),
     names("--context", "The context's columns, with commas between."),
     one("--action", "COL", "The played action."),
@@ -73,8 +71,14 @@ LOG= group(
     ENCODING,
 )
 
-ASSUMPTIONS= group(
-    one("--radius", "R", "Guard against a shift of the world by this KL divergence.", type=float, default=0.0),
+ASSUMPTIONS = group(
+    one(
+        "--radius",
+        "R",
+        "Guard against a shift of the world by this KL divergence.",
+        type=float,
+        default=0.0,
+    ),
     one(
         "--lipschitz",
         "L",
@@ -112,7 +116,7 @@ def policy(role: str) -> Decorator:
     )
 
 
-QUESTION= group(
+QUESTION = group(
     one("--key", "COL", "The column that joins a policy file to the log."),
     one("--level", "P", "The confidence level.", type=float, default=0.95, show_default=True),
     pick("--method", ["exact", "nearest", "band"], "How envelopes are found."),

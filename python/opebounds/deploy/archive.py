@@ -22,9 +22,13 @@ VERSION = 1
 Tables = Mapping[str, NDArray[Any]]
 
 
-def write(path: str | os.PathLike[str], kind: str, facts: Mapping[str, Any], tables: Tables) -> None:
+def write(
+    path: str | os.PathLike[str], kind: str, facts: Mapping[str, Any], tables: Tables
+) -> None:
     try:
-        text = json.dumps({"format": "opebounds", "version": VERSION, "kind": kind, **facts}, allow_nan=False)
+        text = json.dumps(
+            {"format": "opebounds", "version": VERSION, "kind": kind, **facts}, allow_nan=False
+        )
     except TypeError as error:
         raise InputError(f"only labels that are text or numbers can be saved: {error}") from None
     members: dict[str, Any] = {**tables, "facts": np.frombuffer(text.encode(), np.uint8)}
@@ -37,7 +41,9 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Tables]:
     try:
         with Path(path).expanduser().open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             # Nothing is ever compressed, so a small file cannot unpack to a huge one.
-            if archive.zip is None or any(item.compress_type != zipfile.ZIP_STORED for item in archive.zip.infolist()):
+            if archive.zip is None or any(
+                item.compress_type != zipfile.ZIP_STORED for item in archive.zip.infolist()
+            ):
                 raise ValueError("it is compressed")
             tables = {key: np.asarray(archive[key]) for key in archive.files}
         facts = json.loads(tables["facts"].tobytes())
@@ -48,9 +54,14 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Tables]:
         raise InputError(f"{name} cannot be read: {error.strerror}") from None
     except Exception as error:
         # The zip, array and JSON readers between them raise a dozen kinds of error on damage.
-        raise InputError(f"{name} is damaged, or was not saved by opebounds ({printable(error)})") from error
+        raise InputError(
+            f"{name} is damaged, or was not saved by opebounds ({printable(error)})"
+        ) from error
     if newer:
-        raise InputError(f"{name} has format version {facts['version']}, and this release reads up to {VERSION}; upgrade opebounds")
+        raise InputError(
+            f"{name} has format version {facts['version']}, and this release reads up to "
+            f"{VERSION}; upgrade opebounds"
+        )
     return facts, tables
 
 

@@ -38,7 +38,11 @@ class Origin:
         # The first takes rewards alone, so that changing the columns does not hide the log.
         ordered, unordered = log.reward + 0.0, np.sort(log.reward) + 0.0
         sums = np.sort(log.context.view(np.uint64).sum(axis=0))
-        return cls(arrays.digest(ordered).hex(), (arrays.digest(unordered) + arrays.digest(sums)).hex(), held_out)
+        return cls(
+            arrays.digest(ordered).hex(),
+            (arrays.digest(unordered) + arrays.digest(sums)).hex(),
+            held_out,
+        )
 
     def unseen_rows(self, log: Log) -> Ints | None:
         """The rows of a log on which the policy may be judged; None for all."""
@@ -55,14 +59,19 @@ def choose(rule: Rule, matrix: Floats, width: int, mask: Bools | None) -> Ints:
     chosen = np.empty(len(matrix), np.intp)
     for rows in arrays.blocks(len(matrix), width + 64):
         table = rule.preferences(matrix[rows])
-        chosen[rows] = (table if mask is None else np.where(mask[rows], table, -np.inf)).argmax(axis=1)
+        chosen[rows] = (table if mask is None else np.where(mask[rows], table, -np.inf)).argmax(
+            axis=1
+        )
     return chosen
 
 
 def read_mask(reader: Reader, allowed: Any) -> Bools:
     every = slice(0, len(reader.contexts.matrix))
-    mask = reader.mask(allowed(reader.contexts.as_given(every)) if is_function(allowed) else allowed, "allowed")
-    arrays.require(mask.any(axis=1), np.zeros(len(mask), int), "allowed", "at least one action, as a count")
+    mask = reader.mask(
+        allowed(reader.contexts.as_given(every)) if is_function(allowed) else allowed, "allowed"
+    )
+    if len(barred := np.flatnonzero(~mask.any(axis=1))):
+        raise InputError(f"allowed: row {barred[0]} allows no action; expected at least one")
     return mask
 
 
@@ -80,7 +89,8 @@ class LearnedPolicy(Result):
     """A function of contexts, or the logged contexts and their table."""
     evaluation: Evaluation | None = None
     comparison: Comparison | None = None
-    """Its value, and its lead over the logging policy, on rows that neither trained nor chose it."""
+    """Its value, and its lead over the logging policy, on rows that neither trained nor chose
+    it."""
     summary: tuple[str, ...] = field(default=())
 
     @property
@@ -103,7 +113,9 @@ class LearnedPolicy(Result):
         elif allowed is not None:
             mask = read_mask(Reader(contexts, Actions(self.actions, True)), allowed)
         elif self.restricted:
-            raise InputError("this policy learned under allowed=, so it must be told what is allowed here")
+            raise InputError(
+                "this policy learned under allowed=, so it must be told what is allowed here"
+            )
         return choose(self.rule, matrix, len(self.actions), mask)
 
     @property
@@ -115,21 +127,32 @@ class LearnedPolicy(Result):
 
     def to_dict(self) -> dict[str, Any]:
         judged = {"evaluation": self.evaluation, "comparison": self.comparison}
-        return {"rules": self.rules, "actions": list(map(str, self.actions))} | {k: v and v.to_dict() for k, v in judged.items()}
+        return {"rules": self.rules, "actions": list(map(str, self.actions))} | {
+            k: v and v.to_dict() for k, v in judged.items()
+        }
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a tree or a linear policy to one file, which `opebounds.load` reads."""
         rule = self.rule
         if not isinstance(rule, LinearRule | TreeRule):
-            raise InputError('only a tree or a linear policy can be saved; learn with policy_class="tree" or "linear", or pickle this one')
+            raise InputError(
+                'only a tree or a linear policy can be saved; learn with policy_class="tree" or '
+                '"linear", or pickle this one'
+            )
         tables = vars(rule) | vars(rule.indicators) | {"held_out": self.origin.held_out}
-        facts = {"actions": self.actions, "schema": archive.describe(self.schema), "restricted": self.restricted}
+        facts = {
+            "actions": self.actions,
+            "schema": archive.describe(self.schema),
+            "restricted": self.restricted,
+        }
         facts |= {"origin": [self.origin.ordered, self.origin.unordered], "summary": self.summary}
         kind = "tree" if isinstance(rule, TreeRule) else "linear"
         archive.write(path, kind, facts, {k: v for k, v in tables.items() if k != "indicators"})
 
     @classmethod
-    def restore(cls, kind: str, facts: Mapping[str, Any], tables: Mapping[str, Any]) -> LearnedPolicy:
+    def restore(
+        cls, kind: str, facts: Mapping[str, Any], tables: Mapping[str, Any]
+    ) -> LearnedPolicy:
         indicators = Indicators(tables["numeric"], tables["columns"], tables["codes"])
         rule: Rule
         if kind == "tree":
@@ -138,7 +161,14 @@ class LearnedPolicy(Result):
             rule = LinearRule(indicators, tables["centre"], tables["weights"])
         ordered, unordered = facts["origin"]
         origin = Origin(ordered, unordered, tables["held_out"])
-        return cls(rule, archive.schema_from(facts["schema"]), tuple(facts["actions"]), origin, facts["restricted"], summary=tuple(facts["summary"]))
+        return cls(
+            rule,
+            archive.schema_from(facts["schema"]),
+            tuple(facts["actions"]),
+            origin,
+            facts["restricted"],
+            summary=tuple(facts["summary"]),
+        )
 
 
 @dataclass(frozen=True)
@@ -158,7 +188,7 @@ class Remembered:
         np.logical_and.at(common, logged, self.mask)
         if not (known := (firsts[asked] < len(logged)) & common[asked].any(axis=1)).all():
             raise InputError(
-                f"context: row {np.argmin(known)} is not one for which allowed= settles what may be "
-                "played; pass allowed= with these contexts, or learn with a function for it"
+                f"context: row {np.argmin(known)} is not one for which allowed= settles what may "
+                "be played; pass allowed= with these contexts, or learn with a function for it"
             )
         return np.asarray(common[asked])

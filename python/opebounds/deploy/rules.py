@@ -59,7 +59,9 @@ class TreeRule:
         nodes = np.zeros(len(matrix), np.intp)
         while len(rows := np.flatnonzero(self.features[nodes] >= 0)):
             at = nodes[rows]
-            nodes[rows] = np.where(columns[rows, self.features[at]] <= self.values[at], at + 1, ends[at + 1])
+            nodes[rows] = np.where(
+                columns[rows, self.features[at]] <= self.values[at], at + 1, ends[at + 1]
+            )
         table = np.tile(self.fallback, (len(matrix), 1))
         table[np.arange(len(matrix)), self.values[nodes].astype(np.intp)] = 2.0
         return table

@@ -2,8 +2,8 @@
 
 A neighbour's reward, less L times its distance, has an expectation no higher than the cell's mean,
 and so has the low end of the range. Any mix of the two is a valid lower limit, as long as a reward
-plays no part in choosing its own weight. The pilot model chooses, from its cross-fitted prediction at
-each neighbour, which never saw that neighbour's reward or cluster.
+plays no part in choosing its own weight. The pilot model chooses, from its cross-fitted prediction
+at each neighbour, which never saw that neighbour's reward or cluster.
 """
 
 from __future__ import annotations
@@ -22,8 +22,9 @@ from opebounds.inputs.arrays import Floats, Ints
 
 SEARCHED = 8
 CHEAP_PAIRS = 1 << 17
-"""Past this many pairs of a cell and a neighbour, each cell takes `SEARCHED` neighbours from a random
-share of the rows. Together the cells then spread their weight as widely as with more neighbours."""
+"""Past this many pairs of a cell and a neighbour, each cell takes `SEARCHED` neighbours from a
+random share of the rows. Together the cells then spread their weight as widely as with more
+neighbours."""
 
 
 class Borrowing:

@@ -58,7 +58,8 @@ class Search:
 
     study: Study
     other_folds: bool
-    """Whether donors must come from other folds, as where a cell's mass depends on its row's action."""
+    """Whether donors must come from other folds, as where a cell's mass depends on its row's
+    action."""
     approximate: bool
 
     def nearest(

@@ -19,7 +19,8 @@ from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Floats, Ints
 
 MOST_CHECKED = 8192
-"""With many columns, `method="nearest"` checks smoothness on this many rows, to stay near-linear."""
+"""With many columns, `method="nearest"` checks smoothness on this many rows, to stay
+near-linear."""
 
 
 class Surface:
@@ -70,7 +71,8 @@ class Surface:
         return Cones(index, self.values[self._checked])
 
     def slope(self, at_least: float) -> float:
-        """The model's steepest slope, or `at_least` if that is more. Earlier searches are reused."""
+        """The model's steepest slope, or `at_least` if that is more. Earlier searches are
+        reused."""
         at_least = min(at_least, arrays.LARGEST)
         found: dict[float, float] = self.study.once((*self._key, "slope", self._checked.step), dict)
         for floor, slope in list(found.items()):
@@ -84,7 +86,8 @@ class Surface:
         return slope < math.inf and slope <= lipschitz * (1 + 1e-9)
 
     def repaired(self, lipschitz: float) -> Floats:
-        """The midpoint of the model's envelopes, which is L-Lipschitz, and the model where that is."""
+        """The midpoint of the model's envelopes, which is L-Lipschitz, and the model where that
+        is."""
 
         def midpoint() -> Floats:
             points = self.study.space.locate(self.rows, self.study.log.played[self.rows])
@@ -105,7 +108,8 @@ class Surface:
 
 
 class Envelopes:
-    """`below` and `above` for a split's cells, at each row of a grid with a column for each action."""
+    """`below` and `above` for a split's cells, at each row of a grid with a column for each
+    action."""
 
     def __init__(self, split: Split, options: Options) -> None:
         self.split, self.study, self.options = split, split.study, options

@@ -1,4 +1,5 @@
-"""From per-row scores to a confidence interval. Sample weights and clusters are handled here alone."""
+"""From per-row scores to a confidence interval. Sample weights and clusters are handled here
+alone."""
 
 from __future__ import annotations
 
@@ -21,7 +22,8 @@ NORMAL = NormalDist()
 
 @dataclass(frozen=True)
 class Scores:
-    """An estimate that is linear in the rewards: the mean of `own`, weighted, plus that of `lent`."""
+    """An estimate that is linear in the rewards: the mean of `own`, weighted, plus that of
+    `lent`."""
 
     own: Floats
     weight: Floats
@@ -30,7 +32,8 @@ class Scores:
     """What each row's centred reward adds as other rows' neighbour."""
     lent_weight: Floats | float = 0.0
     unseen_variance: float = 0.0
-    """Variance of the sum of scores that a few heavy rows hide by happening to lie near the mean."""
+    """Variance of the sum of scores that a few heavy rows hide by happening to lie near the
+    mean."""
     heaviness: float = 0.0
     """The expected size of a typical heavy coefficient, in case none turned up."""
 
@@ -140,7 +143,8 @@ class Inference:
         return values if self.clusters is None else np.asarray(np.bincount(self.clusters, values))
 
     def _growth(self, scores: Scores, side: int) -> float:
-        """Rare rewards and heavy rows make a sample's variance too small just when its mean is off."""
+        """Rare rewards and heavy rows make a sample's variance too small just when its mean is
+        off."""
         coefficients = self.weights * scores.weight + scores.lent_weight
         squares = cubes = moving = opposing = 0.0
         for sign in (1, -1):
@@ -163,14 +167,15 @@ class Inference:
         unseen = (scores.heaviness - seen) * max(tails) if seen < scores.heaviness / 2 else 0.0
         if not cubes:
             return unseen / self.rows
-        # With many comparable rows the two tails offset each other, as in Wilson's interval. With few,
-        # one row can hide either tail. A negative balance counts half, which errs wide.
+        # With many comparable rows the two tails offset each other, as in Wilson's interval. With
+        # few, one row can hide either tail. A negative balance counts half, which errs wide.
         comparable = squares / seen**2
         balance = (moving - opposing * comparable / (comparable + 30)) / squares
         return (max(balance, balance / 2) + unseen) / self.rows
 
     def tails(self, centre: float) -> Range:
-        """How far rewards typically lie below and above a centre, when they matter to a variance."""
+        """How far rewards typically lie below and above a centre, when they matter to a
+        variance."""
         values, counts = self._histogram
         reach = []
         for side, end in zip((LOWER, UPPER), self.limits, strict=True):

@@ -1,4 +1,5 @@
-"""How many neighbours to borrow from: the least predicted bias plus margin, on a sample of cells."""
+"""How many neighbours to borrow from: the least predicted bias plus margin, on a sample of
+cells."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Confidence limits on one action's mean reward that hold at every context at once.
 
-Played rows are gathered into compact pools of many sizes. A pool's mean reward, less its margin and L
-times its rows' mean distance from its centre, is a limit at that centre, and the envelopes carry
+Played rows are gathered into compact pools of many sizes. A pool's mean reward, less its margin and
+L times its rows' mean distance from its centre, is a limit at that centre, and the envelopes carry
 such limits anywhere. They take the best of many, so each margin allows for the number of pools.
 """
 
@@ -54,7 +54,9 @@ def _groupings(study: Study, points: Floats) -> Iterator[tuple[Ints, Ints]]:
         yield labels, repeated
 
 
-def _limits(study: Study, rows: Ints, points: Floats, labels: Ints, lipschitz: float, z: float) -> Pools:
+def _limits(
+    study: Study, rows: Ints, points: Floats, labels: Ints, lipschitz: float, z: float
+) -> Pools:
     log, distance = study.log, study.space.distance
     counts = np.bincount(labels).astype(float)
 
@@ -74,11 +76,19 @@ def _limits(study: Study, rows: Ints, points: Floats, labels: Ints, lipschitz: f
     means, overall = mean(reward), float(reward.mean())
     # A small pool may show no spread by chance, so none is trusted to vary less than is usual.
     variance = mean(np.square(reward - means[labels])) * units / np.maximum(units - 1, 1)
-    usual = float(np.average(variance, weights=counts)) if units.max() > 1 else float(log.reward.var())
+    usual = (
+        float(np.average(variance, weights=counts)) if units.max() > 1 else float(log.reward.var())
+    )
     variance = np.maximum(variance, usual) / units
     limits = []
-    for sign, end, tail in zip((1, -1), study.settings.reward_range, study.inference.tails(overall), strict=True):
+    for sign, end, tail in zip(
+        (1, -1), study.settings.reward_range, study.inference.tails(overall), strict=True
+    ):
         growth = np.minimum(np.abs(means - end), tail + np.abs(means - overall)) / units
         ends = (points, centres[labels])[::sign]
-        limits.append(means - sign * (score_margin(z, variance, growth) + fall(lipschitz, mean(distance.between(*ends)))))
+        limits.append(
+            means
+            - sign
+            * (score_margin(z, variance, growth) + fall(lipschitz, mean(distance.between(*ends))))
+        )
     return Pools(centres, *limits)

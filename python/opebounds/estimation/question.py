@@ -75,7 +75,8 @@ class Question:
 
     @cached_property
     def assuming_nothing(self) -> Fitted:
-        """The answer from the range alone. NaN stands for an L that not even monotone columns use."""
+        """The answer from the range alone. NaN stands for an L that not even monotone columns
+        use."""
         return self.at(np.full(len(self.study.log.actions), math.nan))
 
     def interval(self, lipschitz: Floats, lower: float, upper: float) -> Range:
@@ -95,16 +96,22 @@ class Question:
         return lower, upper
 
     def unreached(self, lipschitz: Floats) -> list[tuple[Split, Scores | None]]:
-        """For the lower and the upper limit: the split, and the scores of what it leaves unreached."""
+        """For the lower and the upper limit: the split, and the scores of what it leaves
+        unreached."""
         split = self.weighting.interval
         if not split.cells:
             return [(split, None)] * 2
         if self._last is None or self._last[0] != lipschitz.tobytes():
             parts = self.borrowing.scores(lipschitz, NORMAL.inv_cdf(self.options.level))
-            self._last = lipschitz.tobytes(), [
-                (self.weighting.bounds, None) if np.isinf(part.own).any() and self.cap_is_idle else (split, part)
-                for part in parts
-            ]
+            self._last = (
+                lipschitz.tobytes(),
+                [
+                    (self.weighting.bounds, None)
+                    if np.isinf(part.own).any() and self.cap_is_idle
+                    else (split, part)
+                    for part in parts
+                ],
+            )
         return self._last[1]
 
     @cached_property
@@ -141,12 +148,16 @@ class Question:
                 if least < math.inf
                 else "it runs against the metric's directions"
             )
-            return f"The log contradicts this L: the reward of {listing(labels[a] for a in steep)} varies so much that {needs}."
+            return (
+                f"The log contradicts this L: the reward of {listing(labels[a] for a in steep)} "
+                f"varies so much that {needs}."
+            )
         if unexplained := [labels[a] for a in actions if column_seems_missing(self.study, a)]:
             return (
-                f"The context does not predict where {listing(unexplained)} could be played, so a column "
-                "that the logger acted on is probably missing, and bounds that use L would be falsely "
-                "tight. Add the column, or state random_support if availability varied at random."
+                f"The context does not predict where {listing(unexplained)} could be played, so a "
+                "column that the logger acted on is probably missing, and bounds that use L "
+                "would be falsely tight. Add the column, or state random_support if availability "
+                "varied at random."
             )
         return None
 
@@ -162,12 +173,13 @@ class Question:
             if self._last and any(used is not split for used, _ in self._last[1]):
                 fate = "is too small to matter, and stays uncapped where nothing bounds it"
             notes.append(
-                f"Weights were capped at {split.cap:.3g} {scope}; the {split.capped_mass:.2g} of mass "
-                f"behind the cap {fate}."
+                f"Weights were capped at {split.cap:.3g} {scope}; the {split.capped_mass:.2g} of "
+                f"mass behind the cap {fate}."
             )
         if repaired := [log.actions[a] for a in self.envelopes.repaired]:
             notes.append(
-                f"The fitted model of {listing(repaired)} was steeper than L, and was flattened to fit."
+                f"The fitted model of {listing(repaired)} was steeper than L, and was flattened "
+                "to fit."
             )
         if unplayed := _never_played(self.weighting.bounds):
             notes.append(f"Never played, and so bounded by the range alone: {listing(unplayed)}.")

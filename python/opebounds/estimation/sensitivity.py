@@ -71,8 +71,11 @@ def sensitivity(value: Question, lead: Question, grid: Floats | None, baseline: 
     )
 
 
-def last_true(holds: Callable[[float], bool], start: float, stop: float, tiny: float = 1e-99) -> float:
-    """Bisects between a number at which a claim holds and one, perhaps infinite, at which it fails."""
+def last_true(
+    holds: Callable[[float], bool], start: float, stop: float, tiny: float = 1e-99
+) -> float:
+    """Bisects between a number at which a claim holds and one, perhaps infinite, at which it
+    fails."""
     while stop > start * PRECISION and start < 1e99 and stop > tiny:
         middle = 4 * start if stop == math.inf else math.sqrt(start * stop) or stop / 8
         middle = middle or 1.0

@@ -1,8 +1,8 @@
 """A lower confidence limit on L, from the log itself.
 
 A model fitted on the early folds says where the mean is high and where it is low. Rows of the other
-folds are paired across that slope. Their rewards' difference cannot exceed L times their distance in
-expectation, whatever the model got wrong.
+folds are paired across that slope. Their rewards' difference cannot exceed L times their distance
+in expectation, whatever the model got wrong.
 """
 
 from __future__ import annotations
@@ -92,7 +92,8 @@ def _best_pairs(
 
 
 def _along_curve(points: Floats) -> Ints:
-    """An order along a space-filling curve over ranks, in which two similar clouds pair up closely."""
+    """An order along a space-filling curve over ranks, in which two similar clouds pair up
+    closely."""
     columns = points[:, :12]
     bits = -(-12 // columns.shape[1])
     ranks = (np.argsort(np.argsort(columns, axis=0, kind="stable"), axis=0) << bits) // len(points)

@@ -50,15 +50,23 @@ class Study:
     def part(self, rows: Ints) -> Study:
         """The study of some of the rows. Scales taken from the data stay those of the whole log."""
         note = f"Judged on {len(rows):,} held-out rows of {len(self.log):,}."
-        study = self.of(arrays.digest(rows), self.log.take(rows).replace(notes=(*self.log.notes, note)))
+        study = self.of(
+            arrays.digest(rows), self.log.take(rows).replace(notes=(*self.log.notes, note))
+        )
         study.space.distance = self.space.distance
         return study
 
     @cached_property
     def as_logged(self) -> Study:
         """The rewards as they fell: as if there were one action, always played."""
-        plain = {"estimator": "ipw", "outcome_model": None, "action_features": None, "metric": Metric()}
-        return Study(self.log.as_one_action(), dataclasses.replace(self.settings, **plain), self.threads)  # type: ignore[arg-type]
+        settings = dataclasses.replace(
+            self.settings,
+            estimator="ipw",
+            outcome_model=None,
+            action_features=None,
+            metric=Metric(),
+        )
+        return Study(self.log.as_one_action(), settings, self.threads)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that the order of calls changes nothing."""
@@ -71,7 +79,8 @@ class Study:
         return value
 
     def kept(self, key: Hashable, size: int, build: Callable[[], _Value]) -> _Value:
-        """As `once`, while there is room. Work cycles through actions, so evicting would keep none."""
+        """As `once`, while there is room. Work cycles through actions, so evicting would keep
+        none."""
         value: _Value | None = self._kept.get(key)
         if value is None:
             value = build()
@@ -90,7 +99,8 @@ class Study:
         return np.arange(len(self.log)) if self.space.joined else self.folds.by_action[family]
 
     def can_bound(self, action: int, lipschitz: float) -> bool:
-        """Whether this L, with the metric and the log, says more of an action than the range does."""
+        """Whether this L, with the metric and the log, says more of an action than the range
+        does."""
         assumed = lipschitz < math.inf or (lipschitz == math.inf and self.space.distance.monotone)
         return assumed and (self.space.joined or len(self.folds.by_action[action]) > 0)
 

@@ -1,9 +1,9 @@
 """Whether the context predicts where an action was possible. If not, a column is probably missing.
 
 Each row gives *evidence* of support whose mean is 1 where the action was possible and 0 where not:
-the support itself if it is known, and otherwise one over the propensity where the action was played.
-If support is a function of the context, the evidence averages 1 right beside supported rows, and
-wherever a classifier is surest.
+the support itself if it is known, and otherwise one over the propensity where the action was
+played. If support is a function of the context, the evidence averages 1 right beside supported
+rows, and wherever a classifier is surest.
 """
 
 from __future__ import annotations

@@ -59,8 +59,9 @@ class Cells:
 class Split:
     """A contrast under weights of at most `cap`.
 
-    A *blind* split needs no support. It leaves the policy's whole mass unreached and takes the weight
-    back where the action was played, which cancels on average wherever the action could be played.
+    A *blind* split needs no support. It leaves the policy's whole mass unreached and takes the
+    weight back where the action was played, which cancels on average wherever the action could be
+    played.
     """
 
     def __init__(self, study: Study, contrast: Contrast, cap: float, blind: bool) -> None:
@@ -136,7 +137,8 @@ class Split:
 
     def _add_moments(self, rows: slice, reached: Floats) -> None:
         if self.cap < math.inf and (logging := self.study.log.logging_policy) is not None:
-            # A spread of rows is enough: these only guard against heavy weights that did not turn up.
+            # A spread of rows is enough: these only guard against heavy weights that did not turn
+            # up.
             step = max(1, len(self.study.log) // 4096)
             sizes = np.abs(reached[::step])
             weights = sizes / np.maximum(logging.block(rows)[::step], 1e-300)
@@ -249,9 +251,10 @@ class Weighting:
         one_row = 1 / np.quantile(self.study.propensity, 0.01) / self.study.inference.units
         if self.study.log.propensity is not None and missing > 5 * error + 8 * one_row + 0.02:
             raise InputError(
-                f"the stated support contradicts the log: the importance weights leave {missing:.1%} "
-                "of the policy's mass unaccounted for, so some of its actions were impossible or all "
-                "but never played. Leave support out, and that mass is bounded instead"
+                "the stated support contradicts the log: the importance weights leave "
+                f"{missing:.1%} of the policy's mass unaccounted for, so some of its actions were "
+                "impossible or all but never played. Leave support out, and that mass is bounded "
+                "instead"
             )
 
     @property

@@ -65,7 +65,8 @@ def column_limits(study: Study, lipschitz: float, most: int | None = None) -> li
         spread = float(np.ptp(column)) if column is not None else 0.0
         step = 10.0 ** math.floor(math.log10(spread / 3)) if spread else 1.0
         limits.append(
-            f"{lipschitz * (step * weight) ** distance.holder:.3g} per {step:g} of {schema.label(j)}"
+            f"{lipschitz * (step * weight) ** distance.holder:.3g} per {step:g} of "
+            f"{schema.label(j)}"
         )
     rest = len(distance.kinds) - len(limits)
     return limits + ([f"and likewise in {rest} more column{'s' * (rest > 1)}"] if rest else [])
@@ -76,7 +77,8 @@ def infinite_note(ci: Range, uses_lipschitz: bool) -> list[str]:
         return []
     closers = "reward_range or mean_range" + ("" if uses_lipschitz else ", or a finite lipschitz,")
     return [
-        f"The interval is infinite because nothing bounds the mass that the log does not reach; {closers} would close it."
+        "The interval is infinite because nothing bounds the mass that the log does not reach; "
+        f"{closers} would close it."
     ]
 
 
@@ -89,7 +91,10 @@ def advice(
         return "The two policies act alike on every row."
     if explore and lower <= 0 <= upper and lower < upper:
         smaller = "a smaller L" if uses_lipschitz else "a Lipschitz constant"
-        return f"More rows alone would not settle it. That takes {smaller}, if one can be defended, or exploring {labels} where the log has none."
+        return (
+            f"More rows alone would not settle it. That takes {smaller}, if one can be defended, "
+            f"or exploring {labels} where the log has none."
+        )
     lead, margin = (lower, lower - ci[0]) if lower > 0 else (-upper, ci[1] - upper)
     if not (lead > 0 and margin < 30 * lead):
         return "Any difference is small beside the noise; only far more rows could show it."

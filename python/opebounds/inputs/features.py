@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,6 +38,7 @@ class Schema:
         for j, values in enumerate(columns):
             if _holds_labels(values):
                 matrix[:, j], labels = arrays.labelled(values, f"{name} column {names[j]!r}")
+                _refuse_numbers_as_text(values, labels, f"{name} column {names[j]!r}")
                 levels.append(labels)
             else:
                 matrix[:, j] = _numbers(values, name, names[j])
@@ -119,7 +121,9 @@ class Contexts:
 
     def in_terms_of(self, schema: Schema, rows: arrays.Rows, name: str) -> Floats:
         """These rows, coded as another context's are."""
-        return self.matrix[rows] if schema == self.schema else schema.encode(self.as_given(rows), name)
+        return (
+            self.matrix[rows] if schema == self.schema else schema.encode(self.as_given(rows), name)
+        )
 
     def with_category(self, name: str, codes: arrays.Ints) -> Contexts:
         """These contexts and one more column, which users' own code is not shown."""
@@ -161,6 +165,17 @@ def _holds_labels(values: Any) -> bool:
     return values.dtype.kind in "UST" or (
         values.dtype.kind == "O" and len(values) > 0 and isinstance(values[0], str)
     )
+
+
+def _refuse_numbers_as_text(values: Any, labels: Labels, name: str) -> None:
+    """As categories they would lose their order, which is seldom meant."""
+    sample = labels[:: max(1, len(labels) // 50)]
+    fractions = [x for x in sample if isinstance(x, str) and re.fullmatch(r"-?\d+\.\d+", x)]
+    if 2 * len(fractions) > len(sample) and not frames.is_declared_categorical(values):
+        raise InputError(
+            f"{name} holds numbers as text, such as {fractions[0]!r}; convert it to numbers, or "
+            "give it a categorical type if they are labels"
+        )
 
 
 def _numbers(values: Any, name: str, column: Hashable) -> Floats:

@@ -1,4 +1,5 @@
-"""pandas, Polars and Arrow objects, through narwhals, which is imported only when one may be met."""
+"""pandas, Polars and Arrow objects, through narwhals, which is imported only when one may be
+met."""
 
 from __future__ import annotations
 
@@ -52,6 +53,14 @@ def is_text(series: nw.Series[Any]) -> bool:
     import narwhals as nw
 
     return series.dtype in (nw.String, nw.Categorical, nw.Enum)
+
+
+def is_declared_categorical(column: Any) -> bool:
+    if isinstance(column, np.ndarray):
+        return False
+    import narwhals as nw
+
+    return column.dtype in (nw.Categorical, nw.Enum)
 
 
 def _require_present(series: nw.Series[Any], name: str) -> None:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opebounds.errors import InputError, NewActionsError, listing
 from opebounds.inputs import arrays, frames, policies
@@ -202,6 +203,11 @@ class Log:
     def actions(self) -> Labels:
         return self.reader.actions.labels
 
+    @property
+    def action(self) -> NDArray[Any]:
+        """The label of each row's action."""
+        return np.array(self.actions)[self.played]
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the contexts, actions, rewards, propensities, support, weights and clusters."""
@@ -244,7 +250,8 @@ class Log:
         )
 
     def admit(self, error: NewActionsError) -> Log:
-        """This log with a policy's new actions too, if nothing that the user stated rules them out."""
+        """This log with a policy's new actions too, if nothing that the user stated rules them
+        out."""
         old = self.reader.actions
         new = error.labels
         if isinstance(old.labels[0], int):

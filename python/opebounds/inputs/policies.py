@@ -15,7 +15,8 @@ from opebounds.inputs.arrays import Floats, Ints, Labels, Rows
 from opebounds.inputs.features import Contexts
 
 STORED_CELLS = 1 << 25
-"""A function's probabilities are kept if there are no more than this; otherwise it is asked again."""
+"""A function's probabilities are kept if there are no more than this; otherwise it is asked
+again."""
 LARGEST_ROUNDING = 0.0201
 
 

@@ -52,13 +52,16 @@ def linear(study: Study, matrix: Floats, scores: Floats, mask: Bools | None) -> 
         return penalty / 2 * float(flat @ flat) - value / len(matrix), slope.ravel()
 
     start = np.zeros(len(table) * len(features))
-    weights = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60, "ftol": 1e-7}).x
+    weights = minimize(
+        loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60, "ftol": 1e-7}
+    ).x
     weights = weights.reshape(len(table), -1).T / np.r_[basis.unit, 1][:, None]
     return LinearRule(study.indicators, basis.centre, np.ascontiguousarray(weights))
 
 
 def tree(depth: int, coarse: bool) -> Fit:
-    """The exact best tree. If `coarse`, the best that cuts only at a few quantiles, in linear time."""
+    """The exact best tree. If `coarse`, the best that cuts only at a few quantiles, in linear
+    time."""
 
     def fit(study: Study, matrix: Floats, scores: Floats, mask: Bools | None) -> Rule:
         features = np.array(study.indicators(matrix), order="C")
@@ -66,19 +69,29 @@ def tree(depth: int, coarse: bool) -> Fit:
         for column in features.T:
             values = np.unique(column)
             if coarse and len(values) > QUANTILES:
-                values = np.unique(np.quantile(column, np.linspace(0, 1, QUANTILES + 1)[1:], method="lower"))
+                values = np.unique(
+                    np.quantile(column, np.linspace(0, 1, QUANTILES + 1)[1:], method="lower")
+                )
                 column[:] = values[np.searchsorted(values, column)]
             cuts += len(values) ** 0.6
         if cuts ** max(depth - 1, 0) * features.size * scores.shape[1] > MOST_TREE_STEPS:
-            raise InputError(f"an exact tree of depth {depth} on this log would take hours; lower depth, or round the columns")
+            raise InputError(
+                f"an exact tree of depth {depth} on this log would take hours; lower depth, or "
+                "round the columns"
+            )
         fallback = np.argsort(np.argsort(scores.mean(axis=0), kind="stable")) / scores.shape[1]
         if mask is not None:
-            scores = np.where(mask, scores, arrays.pick(scores, np.where(mask, fallback, -1).argmax(axis=1))[:, None])
+            scores = np.where(
+                mask,
+                scores,
+                arrays.pick(scores, np.where(mask, fallback, -1).argmax(axis=1))[:, None],
+            )
         nodes = _core.best_tree(features, np.ascontiguousarray(scores), depth, study.threads.runner)
         columns = np.array([-1 if feature is None else feature for feature, _ in nodes], np.intp)
         values = np.array([value for _, value in nodes])
         if coarse:
-            # Rows were rounded up to a quantile, so the cut lies at the quantile below the midpoint.
+            # Rows were rounded up to a quantile, so the cut lies at the quantile below the
+            # midpoint.
             for node in np.flatnonzero(columns >= 0):
                 rounded = features[:, columns[node]]
                 values[node] = rounded[rounded <= values[node]].max()
@@ -93,7 +106,9 @@ def regressor(model: Any) -> Fit:
         for action, column in enumerate(scores.T):
             rows = slice(None) if mask is None or mask[:, action].sum() < 50 else mask[:, action]
             try:
-                models.append(fresh_copy(model, study.settings.seed).fit(features[rows], column[rows]))
+                models.append(
+                    fresh_copy(model, study.settings.seed).fit(features[rows], column[rows])
+                )
             except ValueError as error:
                 raise InputError(f"policy_class failed to fit: {error}") from error
         return RegressorRule(study.indicators, models)

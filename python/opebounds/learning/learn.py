@@ -44,19 +44,24 @@ def learn_policy(
 
     Args:
         ev: The log and its assumptions.
-        lipschitz: With a finite L the policy may leave the log's support where that pays even in the
-            worst case. By default it expects the worst there.
+        lipschitz: With a finite L the policy may leave the log's support where that pays even in
+            the worst case. By default it expects the worst there.
         radius: Maximises the robust value at this KL radius, in place of the mean.
-        policy_class: "linear", "tree", a scikit-learn regressor, or "auto" to choose on held-out rows
-            among a linear policy, a tree and a smooth regression. A list of them limits that choice.
+        policy_class: "linear", "tree", a scikit-learn regressor, or "auto" to choose on held-out
+            rows among a linear policy, a tree and a smooth regression. A list of them limits that
+            choice.
         depth: Of a tree.
-        allowed: An n by K table of the actions that may be played, or a function from contexts to one.
+        allowed: An n by K table of the actions that may be played, or a function from contexts to
+            one.
     """
     whole = study_of(ev)
     log, radius = whole.log, arrays.number(radius, "radius")
     candidates = _candidates(policy_class, arrays.whole(depth, "depth", 0, 8))
     if whole.inference.units < FEWEST_UNITS or len(log) * len(log.actions) > MOST_CELLS:
-        raise InputError(f"learning needs at least {FEWEST_UNITS} rows or clusters, and at most {MOST_CELLS:,} rows times actions")
+        raise InputError(
+            f"learning needs at least {FEWEST_UNITS} rows or clusters, and at most {MOST_CELLS:,} "
+            "rows times actions"
+        )
     log.check_index(allowed, "allowed")
     mask = None if allowed is None else read_mask(log.reader, allowed)
     quarter = Folds.deal(log, 4, whole.rng("held out")).of_row
@@ -67,10 +72,19 @@ def learn_policy(
         rule = _Learner(tables, radius, None if mask is None else mask[rows]).best(candidates)
 
     kept = allowed if mask is None or is_function(allowed) else Remembered(log.context, mask)
-    policy = LearnedPolicy(rule, log.reader.contexts.schema, log.actions, Origin.of(log, held_out), mask is not None, kept)
+    policy = LearnedPolicy(
+        rule,
+        log.reader.contexts.schema,
+        log.actions,
+        Origin.of(log, held_out),
+        mask is not None,
+        kept,
+    )
     comparison = ev.compare(policy, None, lipschitz, radius=radius)
     evaluation = ev.evaluate_robust(policy, radius, lipschitz)
-    return dataclasses.replace(policy, evaluation=evaluation, comparison=comparison, summary=tuple(comparison.lines()))
+    return dataclasses.replace(
+        policy, evaluation=evaluation, comparison=comparison, summary=tuple(comparison.lines())
+    )
 
 
 def _candidates(policy_class: Any, depth: int) -> list[classes.Fit]:
@@ -80,11 +94,12 @@ def _candidates(policy_class: Any, depth: int) -> list[classes.Fit]:
     if not isinstance(policy_class, str):
         check_model(policy_class, "policy_class")
         return [classes.regressor(policy_class)]
-    return {
+    named: dict[str, list[classes.Fit]] = {
         "auto": [classes.linear, classes.tree(depth, coarse=True), classes.smooth],
         "linear": [classes.linear],
         "tree": [classes.tree(depth, coarse=False)],
-    }[arrays.choice(policy_class, "policy_class", ("auto", "linear", "tree"))]
+    }
+    return named[arrays.choice(policy_class, "policy_class", list(named))]
 
 
 class _Learner:
@@ -103,12 +118,16 @@ class _Learner:
             rule, utility = self._alternate(fit, training, utility, True, ROUNDS - 1)
             judge = self.tables.table(utility)
             best = self._collected(rule, judge, trying)
-            challengers = [(other, True) for other in candidates[1:]] + [(None, False)] * bool(self.radius)
+            challengers = [(other, True) for other in candidates[1:]] + [(None, False)] * bool(
+                self.radius
+            )
             for other, kind in challengers:
                 table = judge if kind else self.tables.table(utility, continuum=False)
                 collected = self._collected(self._fit(other or fit, table, training), judge, trying)
                 lead = collected - best
-                if lead.sum() / len(lead) > CLEAR_LEAD * math.sqrt(self.study.inference.variance(lead)):
+                if lead.sum() / len(lead) > CLEAR_LEAD * math.sqrt(
+                    self.study.inference.variance(lead)
+                ):
                     fit, continuum, best = other or fit, kind, collected
         return self._alternate(fit, self.every, utility, continuum, 1)[0]
 
@@ -136,5 +155,7 @@ class _Learner:
     def _collected(self, rule: Rule, table: Floats, rows: Ints) -> Floats:
         """The score of a rule's choice on some rows, before sample weights, and 0 on the others."""
         collected, weights = np.zeros(len(table)), self.study.inference.weights[rows]
-        collected[rows] = arrays.pick(table[rows], self._chosen(rule, rows)) / np.where(weights > 0, weights, 1)
+        collected[rows] = arrays.pick(table[rows], self._chosen(rule, rows)) / np.where(
+            weights > 0, weights, 1
+        )
         return collected

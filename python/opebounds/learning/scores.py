@@ -28,9 +28,11 @@ class ScoreTables:
         self.inverse = np.minimum(1 / study.propensity, cap)
         self.reached = np.zeros((len(log), len(log.actions)))
         if log.logging_policy is not None:
-            for rows in arrays.blocks(*self.reached.shape):
-                logging = log.logging_policy.block(rows)
-                self.reached[rows] = logging > 0 if cap == math.inf else np.minimum(cap * logging, 1)
+            for block in arrays.blocks(*self.reached.shape):
+                logging = log.logging_policy.block(block)
+                self.reached[block] = (
+                    logging > 0 if cap == math.inf else np.minimum(cap * logging, 1)
+                )
         elif log.support is not None:
             self.reached[:] = log.support
         # A score must be finite. With no stated floor, the worst reward seen deters well enough.
@@ -39,15 +41,26 @@ class ScoreTables:
         self.limits = np.full(self.reached.shape, max(self.ends[0], study.settings.mean_range[0]))
         for action in range(len(log.actions)):
             rows = np.flatnonzero(self.reached[:, action] < 1)
-            if len(rows) and study.can_bound(action, lipschitz[action]) and not column_seems_missing(study, action):
-                self.limits[rows, action] = np.maximum(self.limits[rows, action], self._limit(rows, action, lipschitz[action]))
+            if (
+                len(rows)
+                and study.can_bound(action, lipschitz[action])
+                and not column_seems_missing(study, action)
+            ):
+                self.limits[rows, action] = np.maximum(
+                    self.limits[rows, action], self._limit(rows, action, lipschitz[action])
+                )
 
     def _limit(self, rows: Ints, action: int, lipschitz: float) -> Floats:
         study, family = self.study, self.study.space.family(action)
-        pools = study.once(("pools", family, lipschitz), lambda: pooled_limits(study, family, lipschitz, LEVEL))
+        pools = study.once(
+            ("pools", family, lipschitz), lambda: pooled_limits(study, family, lipschitz, LEVEL)
+        )
         if not (usable := np.isfinite(pools.lower)).any():
             return np.full(len(rows), -math.inf)
-        cones = Cones(Index(pools.centres[usable], study.space.distance, study.threads.runner), pools.lower[usable])
+        cones = Cones(
+            Index(pools.centres[usable], study.space.distance, study.threads.runner),
+            pools.lower[usable],
+        )
         return np.asarray(cones.bounds(study.space.locate(rows, action), [lipschitz])[0][0])
 
     def table(self, utility: Utility | None, continuum: bool = True) -> Floats:
@@ -55,7 +68,9 @@ class ScoreTables:
         study, every = self.study, slice(0, len(self.reached))
         y, floor = study.log.reward, self.limits
         if utility is not None:
-            intercept, slope = utility.chord(*self.ends) if self.ends[0] < self.ends[1] else (0.0, 0.0)
+            intercept, slope = (
+                utility.chord(*self.ends) if self.ends[0] < self.ends[1] else (0.0, 0.0)
+            )
             y, floor = utility(y), intercept + slope * floor
         if not self.reached.any():
             control = floor
@@ -68,14 +83,24 @@ class ScoreTables:
         else:
             control = np.full(floor.shape, y.mean())
         table: Floats = floor + self.reached * (control - floor)
-        table[np.arange(len(y)), study.log.played] += self.inverse * (y - arrays.pick(control, study.log.played))
+        table[np.arange(len(y)), study.log.played] += self.inverse * (
+            y - arrays.pick(control, study.log.played)
+        )
         return table * study.inference.weights[:, None]
 
     def utility(self, chosen: Ints | None, rows: Ints, radius: float) -> Utility:
         """At the temperature of a policy's worst case on some rows; by default, of the logger's."""
         log, weights = self.study.log, self.study.inference.weights[rows]
-        masses = weights if chosen is None else weights * self.inverse[rows] * (chosen == log.played[rows])
+        masses = (
+            weights
+            if chosen is None
+            else weights * self.inverse[rows] * (chosen == log.played[rows])
+        )
         spread = float(log.reward.std()) or 1.0
-        solution = Atoms(log.reward[rows], masses if masses.any() else np.ones(len(rows))).solve(radius)
+        solution = Atoms(log.reward[rows], masses if masses.any() else np.ones(len(rows))).solve(
+            radius
+        )
         # At the edge the temperature is 0, and scores would see nothing but the least reward.
-        return Utility.at(solution._replace(alpha=max(solution.alpha, spread / 4)), min(radius, 2.0))
+        return Utility.at(
+            solution._replace(alpha=max(solution.alpha, spread / 4)), min(radius, 2.0)
+        )

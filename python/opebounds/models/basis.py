@@ -107,7 +107,8 @@ class Basis:
         z = np.ascontiguousarray(self.standardised(matrix).T)
         out = np.empty((len(self), len(matrix)))
         linear, even, odd, bumps = np.split(out, np.cumsum([len(z), self.curved, self.curved]))
-        # Soft limits keep an outlier from ruling the fit, and leave typical rows almost as they are.
+        # Soft limits keep an outlier from ruling the fit, and leave typical rows almost as they
+        # are.
         np.multiply(np.tanh(z / 30), 30, out=linear)
         np.exp(-0.5 * linear[: self.curved] ** 2, out=even)
         np.multiply(even, linear[: self.curved], out=odd)

@@ -1,7 +1,8 @@
 """The default outcome model: ridge regression on a smooth basis.
 
 One pass gives each action's sums of products in each fold. Any set of folds is then fitted from
-those sums alone, so cross-fitting costs no further pass. The penalty maximises the marginal likelihood.
+those sums alone, so cross-fitting costs no further pass. The penalty maximises the marginal
+likelihood.
 """
 
 from __future__ import annotations
@@ -50,7 +51,8 @@ class RidgeOutcomes(Outcomes):
 
     @cached_property
     def _coefficients(self) -> dict[Training, Floats]:
-        """For each training in use, a column for each action: its weights, and last its intercept."""
+        """For each training in use, a column for each action: its weights, and last its
+        intercept."""
         trainings = [self.folds.every, self.early, *map(self.folds.without, self.folds.every)]
         member = np.array(
             [[fold in training for fold in self.folds.every] for training in trainings]

@@ -21,6 +21,7 @@ class Condition(NamedTuple):
 
 
 def describe(conditions: list[Condition], schema: Schema) -> str:
-    """A path through a tree. A later threshold on the same side of a column replaces an earlier one."""
+    """A path through a tree. A later threshold on the same side of a column replaces an earlier
+    one."""
     last = {(c.column, c.operator, c.value if c.operator == "!=" else None): c for c in conditions}
     return " and ".join(condition.text(schema) for condition in last.values())

@@ -83,19 +83,23 @@ class Decisions:
             raise unknown("the decisions have no feature", missing, names)
         if len(chosen or names) > MOST_COLUMNS:
             raise InputError(
-                f"the decisions have {len(names):,} features, past the limit of {MOST_COLUMNS:,}; name some as context"
+                f"the decisions have {len(names):,} features, past the limit of {MOST_COLUMNS:,}; "
+                "name some as context"
             )
         columns, sparse = {}, []
         for name in chosen or names:
             values = [line.features.get(name) for line in self.lines]
             sparse += [name] if None in values else []
             if name in categorical or any(isinstance(value, str) for value in values):
-                columns[name] = pl.Series([ABSENT if v is None else str(v) for v in values])
+                columns[name] = pl.Series(
+                    [ABSENT if v is None else str(v) for v in values], dtype=pl.Categorical
+                )
             else:
                 columns[name] = pl.Series([float(value or 0) for value in values])
         if sparse:
             self.notes.append(
-                f"Features left out of some lines count as 0, or as the level {ABSENT}: {listing(sparse)}."
+                f"Features left out of some lines count as 0, or as the level {ABSENT}: "
+                f"{listing(sparse)}."
             )
         return pl.DataFrame(columns or {"constant": np.zeros(len(self.lines))})
 
@@ -116,7 +120,8 @@ def _read(path: Path, encoding: str) -> Iterator[Decision | None]:
 def _decision(line: Any, place: str) -> Decision | None:
     if not isinstance(line, dict) or not ("a" in line or "_skipLearn" in line):
         raise InputError(
-            "this is not a DSJSON decision, which has 'a'; for other files, name the context, action and reward columns"
+            "this is not a DSJSON decision, which has 'a'; for other files, name the context, "
+            "action and reward columns"
         )
     if line.get("_skipLearn") or line.get("a") == []:
         return None

@@ -75,8 +75,8 @@ def format_of(path: Path) -> str:
     name = path.with_suffix("") if path.suffix.lower() in UNPACKERS else path
     if name.suffix.lower() not in FORMATS:
         raise InputError(
-            f"{printable(path)}: the format is unknown; expected a name that ends in .parquet, .csv, "
-            ".tsv, .jsonl or .json, perhaps followed by .gz, .zst, .bz2 or .xz"
+            f"{printable(path)}: the format is unknown; expected a name that ends in .parquet, "
+            ".csv, .tsv, .jsonl or .json, perhaps followed by .gz, .zst, .bz2 or .xz"
         )
     return FORMATS[name.suffix.lower()]
 
@@ -152,7 +152,9 @@ def _json(path: Path, text: str) -> Part:
         for number, line in enumerate(text.split("\n"), 1):
             parse_line(line.strip() or "{}", f"{printable(path)}: line {number}")
         raise
-    return Part(path, table.lazy(), table.columns, 1 if len(table) == text.count("\n") + 1 else None)
+    return Part(
+        path, table.lazy(), table.columns, 1 if len(table) == text.count("\n") + 1 else None
+    )
 
 
 def parse_line(line: str, place: str) -> Any:
@@ -166,7 +168,8 @@ def parse_line(line: str, place: str) -> Any:
 
 
 def _delimited(path: Path, file: IO[str], expected: Sequence[str]) -> Part:
-    """The header is the line, and the separator the one, that give the most of the expected names."""
+    """The header is the line, and the separator the one, that give the most of the expected
+    names."""
     head = [line for line in (file.readline() for _ in range(HEAD_LINES)) if line]
     if not any(line.strip() for line in head):
         raise InputError(f"{printable(path)} is empty")

@@ -47,7 +47,8 @@ class Layout:
 
 @dataclass(frozen=True)
 class StoredPolicy:
-    """A policy in columns that share a prefix, or in one column of actions; perhaps in another file."""
+    """A policy in columns that share a prefix, or in one column of actions; perhaps in another
+    file."""
 
     prefix: str | None = None
     column: str | None = None
@@ -190,7 +191,8 @@ class LogFile:
         if rows.null_count():
             row = rows.is_null().arg_max() or 0
             raise InputError(
-                f"{source.place(row)} has the key {own[row]!r}, which {printable(policy.path)} lacks"
+                f"{source.place(row)} has the key {own[row]!r}, which {printable(policy.path)} "
+                "lacks"
             )
         return policy.read(other, [policy.key], labels)[rows]
 
@@ -265,7 +267,8 @@ def _arguments(table: Table, layout: Layout) -> dict[str, Any]:
 def _listed(
     arguments: dict[str, Any], actions: Sequence[Hashable], known: Sequence[Hashable]
 ) -> dict[str, Any]:
-    """The arguments that change when the user lists the actions, whose labels may be typed as text."""
+    """The arguments that change when the user lists the actions, whose labels may be typed as
+    text."""
     if isinstance(known[0], int):
         actions = [
             int(a) if isinstance(a, str) and re.fullmatch(r"-?\d+", a) else a for a in actions
@@ -282,7 +285,8 @@ def _listed(
 def _by_label(
     table: Table, prefix: str, taken: Sequence[str], labels: Sequence[Hashable]
 ) -> pl.DataFrame:
-    """A column for each action. A header's case may differ from the label's, where that is clear."""
+    """A column for each action. A header's case may differ from the label's, where that is
+    clear."""
     texts = [str(label) for label in labels]
     spellings = [spelling(text) for text in texts]
     columns = {}

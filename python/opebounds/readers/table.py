@@ -20,6 +20,8 @@ GROUPED = r"^[-+]?[1-9]\d{0,2}([.,])\d{3}$"
 """A number that may have a thousands separator or three decimals."""
 NUMBER_LIKE = r"^[-+−(']?\p{Sc}?\s*[-+−]?\d[\d\s.,'’:/T+Z-]*([AP]M)?\s*[%\p{Sc})]?$"  # noqa: RUF001
 """Amounts, percentages, dates and times, none of which is a category."""
+BAND = r"^\d{1,3}\s*(-\s*\d{1,3}|\+)$"
+"""Such as an age band, which is one."""
 
 
 class Table:
@@ -61,10 +63,12 @@ class Table:
             if part.separator:
                 if (extra := frame["extra"].is_not_null()).any():
                     raise InputError(
-                        f"{part.place(extra.arg_max() or 0)} has more fields than the header; quote any value that holds {part.separator!r}"
+                        f"{part.place(extra.arg_max() or 0)} has more fields than the header; "
+                        f"quote any value that holds {part.separator!r}"
                     )
                 frame = frame.drop("extra")
-            # Spreadsheets leave empty lines in text files. In any other file an empty row is an error.
+            # Spreadsheets leave empty lines in text files. In any other file an empty row is an
+            # error.
             filled = frame.select(
                 pl.any_horizontal(pl.all().is_not_null()) | (part.separator is None)
             ).to_series()
@@ -107,9 +111,9 @@ class Table:
             folded = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
             if (first := seen.setdefault(folded, label)) != label:
                 raise InputError(
-                    f"{self.place((text == label).arg_max() or 0)}, column {text.name!r} is {label!a}, but "
-                    f"earlier rows have {first!a}; spell them alike or, if they do differ, list the "
-                    "actions or name the column as categorical"
+                    f"{self.place((text == label).arg_max() or 0)}, column {text.name!r} is "
+                    f"{label!a}, but earlier rows have {first!a}; spell them alike or, if they do "
+                    "differ, list the actions or name the column as categorical"
                 )
         return text
 
@@ -119,16 +123,17 @@ class Table:
             self._frames[i][name].dtype in (pl.Categorical, pl.Enum) for i in self._filled
         )
         if categorical or declared:
-            return self.labels(name).cast(pl.String)
+            return self.labels(name).cast(pl.String).cast(pl.Categorical)
         columns = [self._present(i, name) for i in self._filled]
         if all(column.dtype == pl.String for column in columns):
             text = pl.concat(columns)
-            distinct = text.head(10_000).unique()
-            numeric = distinct.cast(pl.Float64, strict=False).is_not_null() | distinct.str.contains(
-                NUMBER_LIKE
-            )
-            truths = distinct.str.to_lowercase().is_in(list(TRUTHS)).all()
-            if 2 * numeric.sum() < len(distinct) and not truths:
+            sample = text.head(10_000)
+            numeric = sample.str.contains(NUMBER_LIKE) & ~sample.str.contains(BAND)
+            numeric |= sample.cast(pl.Float64, strict=False).is_not_null()
+            # Most rows, or most distinct values: a column may be mostly one word for "missing".
+            mostly = 2 * numeric.sum() >= len(sample)
+            mostly |= 2 * sample.filter(numeric).n_unique() >= sample.n_unique()
+            if not mostly and not sample.str.to_lowercase().is_in(list(TRUTHS)).all():
                 return self._spelt_one_way(text)
         return pl.concat([self._numbers(i, name, strict=False) for i in self._filled])
 
@@ -140,7 +145,8 @@ class Table:
         column = self._frames[i][name]
         if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
             raise InputError(
-                f"{printable(self.parts[i].path)}: column {name!r} holds {column.dtype}; expected single values"
+                f"{printable(self.parts[i].path)}: column {name!r} holds {column.dtype}; expected "
+                "single values"
             )
         if column.null_count():
             self._refuse(i, column, column.is_null(), "a value")
@@ -202,7 +208,8 @@ class Table:
         row = bad.arg_max() or 0
         found = "empty" if column[row] is None else repr(str(column[row]))
         raise InputError(
-            f"{self.parts[i].place(self._rows[i][row])}, column {column.name!r} is {found}; expected {expected}"
+            f"{self.parts[i].place(self._rows[i][row])}, column {column.name!r} is {found}; "
+            f"expected {expected}"
         )
 
 

@@ -20,7 +20,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from opebounds import plots
-from opebounds.errors import InputError, printable
+from opebounds.errors import printable
 from opebounds.evaluator import Evaluator, Lipschitz, study_of
 from opebounds.results.base import percent, span
 from opebounds.results.estimates import Comparison
@@ -37,7 +37,10 @@ class Report:
             file.write(self.html.encode())
 
     def _repr_html_(self) -> str:
-        frame = '<iframe sandbox title="Report" style="width: 100%; height: 900px; border: 0" srcdoc="{}"></iframe>'
+        frame = (
+            '<iframe sandbox title="Report" style="width: 100%; height: 900px; border: 0" '
+            'srcdoc="{}"></iframe>'
+        )
         return frame.format(html.escape(self.html))
 
 
@@ -57,7 +60,9 @@ def report(
     study_of(ev)
     comparison = ev.compare(policy, baseline, lipschitz, radius=radius, **options)
     radii = np.linspace(0, 2 * radius, 9)
-    robustness = _image(ev.evaluate_robust(policy, radii, lipschitz, **options).plot()) if radius else None
+    robustness = (
+        _image(ev.evaluate_robust(policy, radii, lipschitz, **options).plot()) if radius else None
+    )
     curve = ev.sensitivity(policy, baseline, **options)
     diagnosis = ev.diagnose(policy, by, lipschitz=lipschitz)
     settings = {
@@ -100,7 +105,8 @@ def _panel(draw: Callable[[Axes], None]) -> str:
 
 
 def _image(figure: Figure) -> str:
-    """An address for an <img>, in which nothing can run. The browser draws the text, in any script."""
+    """An address for an <img>, in which nothing can run. The browser draws the text, in any
+    script."""
     import matplotlib
 
     buffer = io.BytesIO()

@@ -17,7 +17,8 @@ class Result:
         raise NotImplementedError
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data that is valid JSON: an infinity is the text "inf" or "-inf", and NaN is None."""
+        """Plain data that is valid JSON: an infinity is the text "inf" or "-inf", and NaN is
+        None."""
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
         names = (field.name.lstrip("_") for field in fields)
         return {name: plain(getattr(self, name)) for name in names}

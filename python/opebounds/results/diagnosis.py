@@ -35,7 +35,10 @@ class Gap:
     """Its part of the bounds' whole width."""
 
     def __str__(self) -> str:
-        return f"{printable(self.action)} {self.region}: {self.share:.0%} of the width, {self.rows:,} rows"
+        return (
+            f"{printable(self.action)} {self.region}: {self.share:.0%} of the width, "
+            f"{self.rows:,} rows"
+        )
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -70,20 +73,22 @@ class Diagnosis(Result):
         found = []
         if self.propensity_mismatch:
             found.append(
-                f"The propensities of {listing(self.propensity_mismatch)} disagree with how often they were "
-                "played. Check that they belong to these rows and actions, and that the log was not filtered."
+                f"The propensities of {listing(self.propensity_mismatch)} disagree with how often "
+                "they were played. Check that they belong to these rows and actions, and that "
+                "the log was not filtered."
             )
         if self.missing_column:
             found.append(
-                f"The context does not predict where {listing(self.missing_column)} could be played: a column "
-                "that the logger acted on is probably missing."
+                f"The context does not predict where {listing(self.missing_column)} could be "
+                "played: a column that the logger acted on is probably missing."
             )
         return found
 
     def lines(self) -> list[str]:
         weights = self.weights
         lines = [
-            f"{self.unsupported_mass:.1%} of the policy's mass is on actions that the log does not support."
+            f"{self.unsupported_mass:.1%} of the policy's mass is on actions that the log does "
+            "not support."
         ]
         for title, shares in (("By action", self.by_action), ("By segment", self.by_segment)):
             if worst := sorted(
@@ -98,7 +103,8 @@ class Diagnosis(Result):
         )
         if self.lipschitz_floor:
             lines.append(
-                f"The log rules out L below {self.lipschitz_floor:.3g} ({', '.join(self.floor_limits)})."
+                f"The log rules out L below {self.lipschitz_floor:.3g} "
+                f"({', '.join(self.floor_limits)})."
             )
         lines += self.warnings or ["The propensities and the support pass their checks."]
         return lines + (["Explore:", *(f"  {gap}" for gap in self.explore)] if self.explore else [])

@@ -45,7 +45,9 @@ class Evaluation(Result):
 
     @property
     def measure(self) -> str:
-        return f"worst-case value within KL radius {self.radius:g}" if self.radius else "mean reward"
+        return (
+            f"worst-case value within KL radius {self.radius:g}" if self.radius else "mean reward"
+        )
 
     def with_(self, **changes: Any) -> Self:
         return replace(self, **changes)
@@ -53,7 +55,8 @@ class Evaluation(Result):
     def lines(self) -> list[str]:
         what = f"Worst-case value within KL radius {self.radius:g}" if self.radius else "Value"
         return [
-            f"{what}: {span(self.lower, self.upper)} ({percent(self.level)} interval {span(*self.ci)}).",
+            f"{what}: {span(self.lower, self.upper)} ({percent(self.level)} interval "
+            f"{span(*self.ci)}).",
             *self._grounds(),
         ]
 
@@ -116,7 +119,8 @@ class Comparisons(Result, Mapping[Hashable, Comparison]):
     def lines(self) -> list[str]:
         first = next(iter(self.values()))
         lines = [
-            f"{len(self)} policies against {first.baseline}, at {percent(self.level)} for all together:"
+            f"{len(self)} policies against {first.baseline}, at {percent(self.level)} for all "
+            "together:"
         ]
         lines += [f"  {printable(name)}: {c.verdict}, {c.difference}" for name, c in self.items()]
         remarks = (line for c in self.values() for line in (c.objection, c.assumption))

@@ -69,7 +69,8 @@ class Sensitivity(Curve, Result):
         lines = [self.headline, *([self.objection] if self.objection else [])]
         if self.lipschitz_floor:
             lines.append(
-                f"The log rules out L below {self.lipschitz_floor:.3g}. It cannot confirm any larger L."
+                f"The log rules out L below {self.lipschitz_floor:.3g}. It cannot confirm any "
+                "larger L."
             )
         lines.append(f"Value, and {percent(self.level)} interval for the difference:")
         last = len(self.lipschitz) - 1

@@ -16,10 +16,14 @@ from opebounds.results.estimates import UNDECIDED, Comparison, Evaluation, verdi
 from opebounds.results.robustness import Robustness
 from opebounds.robust.value import RobustValue
 
-OWN_WORST_CASE = "Each policy meets its own worst case; this is not the worst case of their difference."
+OWN_WORST_CASE = (
+    "Each policy meets its own worst case; this is not the worst case of their difference."
+)
 
 
-def evaluations(question: Question, lipschitz: Floats, radii: list[float], estimator: str) -> list[Evaluation]:
+def evaluations(
+    question: Question, lipschitz: Floats, radii: list[float], estimator: str
+) -> list[Evaluation]:
     value = RobustValue(question, lipschitz, estimator)
     plain = answers.evaluation(question, lipschitz, value.plain)
     # The first radius fits what the others share.
@@ -29,17 +33,37 @@ def evaluations(question: Question, lipschitz: Floats, radii: list[float], estim
     for radius, answer in zip(radii, found, strict=True):
         lower, upper, ci = answer.fitted
         notes = [answer.note] if answer.note else []
-        if not math.isfinite(ci[1] - ci[0]) and math.isfinite(plain.ci[1] - plain.ci[0]) and not notes:
-            notes.append("The worst case is unbounded until reward_range says how low a single reward can be.")
-        results.append(plain.with_(lower=lower, upper=upper, ci=ci, radius=radius, notes=(*plain.notes, *notes)))
+        if (
+            not math.isfinite(ci[1] - ci[0])
+            and math.isfinite(plain.ci[1] - plain.ci[0])
+            and not notes
+        ):
+            notes.append(
+                "The worst case is unbounded until reward_range says how low a single reward can "
+                "be."
+            )
+        results.append(
+            plain.with_(
+                lower=lower, upper=upper, ci=ci, radius=radius, notes=(*plain.notes, *notes)
+            )
+        )
     return results
 
 
 def curve(results: list[Evaluation]) -> Robustness:
-    columns = {name: frozen(np.array([getattr(r, name) for r in results])) for name in ("radius", "lower", "upper", "ci")}
+    columns = {
+        name: frozen(np.array([getattr(r, name) for r in results]))
+        for name in ("radius", "lower", "upper", "ci")
+    }
     notes = tuple(dict.fromkeys(note for result in results for note in result.notes))
     first = results[0]
-    return Robustness(**columns, level=first.level, unsupported_mass=first.unsupported_mass, assumption=first.assumption, notes=notes)
+    return Robustness(
+        **columns,
+        level=first.level,
+        unsupported_mass=first.unsupported_mass,
+        assumption=first.assumption,
+        notes=notes,
+    )
 
 
 class RobustLead:
@@ -48,9 +72,19 @@ class RobustLead:
     def __init__(self, lead: Question, lipschitz: Floats) -> None:
         self.lead, self.lipschitz = lead, lipschitz
         study, (policy, baseline) = lead.study, (lead.contrast.policy, lead.contrast.baseline)
-        self.questions = [Question(study, Contrast(policy), lead.options), _baseline(lead, baseline)]
-        self.values = [RobustValue(q, lipschitz, "one_step" if q.study is study else "snipw") for q in self.questions]
-        self.same = not lead.weighting.bounds.cells and not lead.weighting.bounds.raw_weight.any() and not lead.contrast.less_logged
+        self.questions = [
+            Question(study, Contrast(policy), lead.options),
+            _baseline(lead, baseline),
+        ]
+        self.values = [
+            RobustValue(q, lipschitz, "one_step" if q.study is study else "snipw")
+            for q in self.questions
+        ]
+        self.same = (
+            not lead.weighting.bounds.cells
+            and not lead.weighting.bounds.raw_weight.any()
+            and not lead.contrast.less_logged
+        )
 
     def at(self, radius: float) -> Fitted:
         if radius == 0 or self.same:
@@ -60,8 +94,15 @@ class RobustLead:
         ours, theirs = (value.at(radius, (1 + level) / 2) for value in self.values)
         lower, upper = _less(ours.fitted[:2], theirs.fitted[:2])
         start, stop = _less(ours.fitted[2], theirs.fitted[2])
-        if ours.scores and theirs.scores and all(np.isfinite(s.own).all() for s in (*ours.scores, *theirs.scores)):
-            low, high = ours.scores[0].plus(theirs.scores[1], -1), ours.scores[1].plus(theirs.scores[0], -1)
+        if (
+            ours.scores
+            and theirs.scores
+            and all(np.isfinite(s.own).all() for s in (*ours.scores, *theirs.scores))
+        ):
+            low, high = (
+                ours.scores[0].plus(theirs.scores[1], -1),
+                ours.scores[1].plus(theirs.scores[0], -1),
+            )
             start, stop = self.lead.study.inference.interval(low, high, level)
         return lower, upper, (min(start, lower), max(stop, upper))
 
@@ -110,6 +151,11 @@ def comparison(lead: Question, lipschitz: Floats, radius: float, baseline: str) 
         objection=objection,
         advice=advice or plain.advice,
         breakdown_radius=breakdown,
-        assumption=wording.assumption(lead.study, lipschitz, bounded, any(q.weighting.interval.cells for q in robust.questions)),
+        assumption=wording.assumption(
+            lead.study,
+            lipschitz,
+            bounded,
+            any(q.weighting.interval.cells for q in robust.questions),
+        ),
         notes=(*plain.notes, OWN_WORST_CASE),
     )

@@ -1,4 +1,5 @@
-"""The least mean within a KL radius of a distribution on atoms: the one solver behind all estimators."""
+"""The least mean within a KL radius of a distribution on atoms: the one solver behind all
+estimators."""
 
 from __future__ import annotations
 
@@ -13,7 +14,8 @@ from opebounds.inputs.arrays import Floats
 class Solution(NamedTuple):
     value: float
     alpha: float
-    """The dual temperature: infinite at radius 0, and 0 where all mass has moved to the least atom."""
+    """The dual temperature: infinite at radius 0, and 0 where all mass has moved to the least
+    atom."""
 
 
 class Atoms:
@@ -60,8 +62,13 @@ class Atoms:
             if max(low, tilt / 16) < newton < min(high, 16 * tilt):
                 tilt = newton
             else:
-                tilt = 16 * low if high == math.inf else math.sqrt(low) * math.sqrt(high) or high / 16
-        return Solution(self.least + self._unit * min(max((-log_total - radius) / tilt, 0), self._mean), self._unit / tilt)
+                tilt = (
+                    16 * low if high == math.inf else math.sqrt(low) * math.sqrt(high) or high / 16
+                )
+        return Solution(
+            self.least + self._unit * min(max((-log_total - radius) / tilt, 0), self._mean),
+            self._unit / tilt,
+        )
 
     def _tilted(self, tilt: float) -> tuple[float, float, float]:
         """The log of the tilted masses' total, and their mean and variance."""

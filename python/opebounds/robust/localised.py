@@ -35,8 +35,12 @@ def localised(split: Split, radius: float) -> tuple[float, float] | None:
             for block in arrays.blocks(len(rows), len(actions)):
                 part = rows[block]
                 table = model.predict(part, actions, folds.without(fold))
-                direct = np.einsum("ij,ij->i", split.contrast.policy.take(part).block(slice(0, len(part))), table)
-                correction[part] = direct - split.weight[part] * arrays.pick(table, log.played[part])
+                direct = np.einsum(
+                    "ij,ij->i", split.contrast.policy.take(part).block(slice(0, len(part))), table
+                )
+                correction[part] = direct - split.weight[part] * arrays.pick(
+                    table, log.played[part]
+                )
 
     def scores(alpha: float) -> arrays.Floats:
         weighted = split.weight * np.exp(-r / alpha)

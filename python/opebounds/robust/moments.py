@@ -1,8 +1,8 @@
 """Two regressions that serve every radius.
 
 The transform behind a robust value changes with the radius, but is always close to a mix of the
-reward and one exponential of it. Regressing those two once gives a doubly robust estimate for a whole
-continuum of radii, in linear time.
+reward and one exponential of it. Regressing those two once gives a doubly robust estimate for a
+whole continuum of radii, in linear time.
 """
 
 from __future__ import annotations
@@ -35,18 +35,22 @@ class Moments:
         return np.array([linear, self._curved.crossed_table(rows)])
 
     def corrections(self, split: Split) -> Floats:
-        """For each target, what the doubly robust score adds to the weighted one. Its mean is near 0."""
+        """For each target, what the doubly robust score adds to the weighted one. Its mean is near
+        0."""
         linear = split.correction(self.study.outcomes) - self._centre * split.correction(None)
         return np.array([linear / self._unit, split.correction(self._curved)])
 
     def project(self, values: Floats, masses: Floats) -> tuple[float, Floats]:
         """The mix of 1 and the targets that is nearest to the values."""
         mean, centred, covariance = _spread(self.targets, masses)
-        slopes = np.linalg.lstsq(covariance, np.einsum("ij,j->i", centred, masses * values), rcond=1e-10)[0]
+        slopes = np.linalg.lstsq(
+            covariance, np.einsum("ij,j->i", centred, masses * values), rcond=1e-10
+        )[0]
         return float((masses * values).sum() - slopes @ mean), slopes
 
     def tilt(self, masses: Floats, goal: Floats) -> Floats:
-        """The nearest masses under which the targets have these means; unchanged if there are none."""
+        """The nearest masses under which the targets have these means; unchanged if there are
+        none."""
         tilted, exponent = masses, np.zeros(len(masses))
         for _ in range(25):
             mean, centred, covariance = _spread(self.targets, tilted)
