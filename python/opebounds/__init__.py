@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opebounds.deploy.load import load as load
     from opebounds.deploy.policy import LearnedPolicy as LearnedPolicy
+    from opebounds.deploy.scorer import Scorer as Scorer
     from opebounds.errors import InfeasibleError as InfeasibleError
     from opebounds.errors import InputError as InputError
     from opebounds.evaluator import Evaluator as Evaluator
@@ -39,6 +40,7 @@ _HOMES = {
     "Log": "inputs.log",
     "Metric": "geometry.metric",
     "Robustness": "results.robustness",
+    "Scorer": "deploy.scorer",
     "Sensitivity": "results.sensitivity",
     "learn_policy": "learning.learn",
     "load": "deploy.load",

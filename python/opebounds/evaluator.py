@@ -9,7 +9,9 @@ from typing import Any, overload
 
 import numpy as np
 
+from opebounds.deploy.build import build_scorer
 from opebounds.deploy.policy import LearnedPolicy
+from opebounds.deploy.scorer import Scorer
 from opebounds.errors import InputError, NewActionsError
 from opebounds.estimation import answers
 from opebounds.estimation.diagnostics import diagnose
@@ -247,6 +249,14 @@ class Evaluator:
         """
         study, (target,) = self._read({"policy": policy})
         return diagnose(Question(study, Contrast(target), Options()), by, _each(study, lipschitz))
+
+    def scorer(self, lipschitz: Lipschitz, *, level: float | None = 0.95) -> Scorer:
+        """Confidence limits on each action's mean reward at new contexts, each valid on its own.
+
+        `level=None` gives the outcome model's envelopes instead, which allow for no noise.
+        """
+        level = None if level is None else Options.read(level).level
+        return build_scorer(self._study, _each(self._study, lipschitz), level)
 
     def _lead(self, policy: Any, baseline: Any, options: Options) -> Question:
         named = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})

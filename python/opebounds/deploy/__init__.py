@@ -1,1 +1,1 @@
-"""What runs inside scoring jobs. Nothing here imports more than NumPy."""
+"""What runs inside scoring jobs. Loading and scoring import NumPy alone."""

@@ -27,7 +27,7 @@ def write(
 ) -> None:
     try:
         text = json.dumps(
-            {"format": "opebounds", "version": VERSION, "kind": kind, **facts}, allow_nan=False
+            {**facts, "format": "opebounds", "version": VERSION, "kind": kind}, allow_nan=False
         )
     except TypeError as error:
         raise InputError(f"only labels that are text or numbers can be saved: {error}") from None

@@ -6,9 +6,13 @@ import os
 
 from opebounds.deploy import archive
 from opebounds.deploy.policy import LearnedPolicy
+from opebounds.deploy.scorer import Scorer
+from opebounds.parallel import Threads
 
 
-def load(path: str | os.PathLike[str]) -> LearnedPolicy:
-    """The policy in a file. Nothing in the file is ever run."""
+def load(path: str | os.PathLike[str], *, n_jobs: int | None = None) -> LearnedPolicy | Scorer:
+    """The policy or scorer in a file. Nothing in the file is ever run."""
     facts, tables = archive.read(path)
+    if facts["kind"] == "scorer":
+        return Scorer(facts, tables, Threads(n_jobs))
     return LearnedPolicy.restore(facts["kind"], facts, tables)

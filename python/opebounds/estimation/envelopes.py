@@ -134,17 +134,9 @@ class Envelopes:
         """The error for a user's model that is too steep. The default model is repaired instead."""
         if self.study.settings.outcome_model is None or self.options.method == "band":
             return None
-        steep = [a for a in self.modelled(lipschitz) if not self.surface(a).fits(lipschitz[a])]
-        if not steep:
-            return None
-        slope = max(self.surface(a).slope(lipschitz[a]) for a in steep)
-        labels = listing(self.study.log.actions[a] for a in steep)
-        cure = f"The smallest L that fits is {slope:.6g}: raise lipschitz, or use a smoother model"
-        if slope == math.inf:
-            cure = "No L fits, since it breaks the metric's directions or varies at no distance"
-        return InfeasibleError(
-            f"outcome_model is steeper than lipschitz allows for {labels}. {cure}", slope
-        )
+        surfaces = ((a, self.surface(a)) for a in self.modelled(lipschitz))
+        steep = {a: own.slope(lipschitz[a]) for a, own in surfaces if not own.fits(lipschitz[a])}
+        return too_steep(self.study, steep) if steep else None
 
     def totals(self, grid: Floats) -> tuple[Floats, Floats]:
         """The unreached part of the lower and of the upper bound."""
@@ -209,6 +201,16 @@ class Envelopes:
         for step in steps[~fits]:
             self.repaired[action] = None
             yield np.array([step]), surface.repaired(float(lipschitz[step]))
+
+
+def too_steep(study: Study, slopes: dict[int, float]) -> InfeasibleError:
+    slope, labels = max(slopes.values()), listing(study.log.actions[a] for a in slopes)
+    cure = f"The smallest L that fits is {slope:.6g}: raise lipschitz, or use a smoother model"
+    if slope == math.inf:
+        cure = "No L fits, since it breaks the metric's directions or varies at no distance"
+    return InfeasibleError(
+        f"outcome_model is steeper than lipschitz allows for {labels}. {cure}", slope
+    )
 
 
 def _ends(low: float, high: float, count: int) -> tuple[Floats, Floats]:

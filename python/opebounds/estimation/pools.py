@@ -7,6 +7,7 @@ such limits anywhere. They take the best of many, so each margin allows for the 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,7 +15,9 @@ import numpy as np
 
 from opebounds.estimation.donors import fall
 from opebounds.estimation.intervals import NORMAL, score_margin
+from opebounds.estimation.slope_limit import slope_limit
 from opebounds.estimation.study import Study
+from opebounds.estimation.support_check import column_seems_missing
 from opebounds.geometry.index import Index, label_duplicates
 from opebounds.inputs.arrays import Floats, Ints
 
@@ -25,6 +28,12 @@ class Pools(NamedTuple):
     centres: Floats
     lower: Floats
     upper: Floats
+
+
+def is_trusted(study: Study, action: int, lipschitz: float) -> bool:
+    """Whether the log has no objection to carrying an action's limits by this L."""
+    floor = slope_limit(study, action, 0.95)
+    return floor <= lipschitz and floor < math.inf and not column_seems_missing(study, action)
 
 
 def pooled_limits(study: Study, family: int, lipschitz: float, level: float) -> Pools:

@@ -119,16 +119,14 @@ def _grid(question: Question, least: float) -> Floats:
     found = np.concatenate(distances)
     found = found[found > 0]
     # Where the support is unknown most cells are supported, so the far ones are what matters.
-    typical = (
-        float(np.quantile(found, 0.9 if question.weighting.interval.blind else 0.5))
-        if len(found)
-        else 1.0
-    )
+    middle = 0.9 if question.weighting.interval.blind else 0.5
+    typical, far = np.quantile(found, [middle, 0.99]) if len(found) else (1.0, 1.0)
     low, high = study.settings.mean_range
     room = min(high - low, 4 * float(study.log.reward.std()) or math.inf)
-    most = (room if math.isfinite(room) else 1.0) / typical
-    start = least * (1 + 1e-6) if 0 < least < math.inf else most / 100
-    return np.geomspace(max(start, most / 1000), max(most, 10 * start), STEPS)
+    room = room if math.isfinite(room) else 1.0
+    # Below this, even the farthest cells hardly feel L.
+    start = max(least * (1 + 1e-6) if least < math.inf else 0.0, room / far / 100)
+    return np.geomspace(start, max(room / typical, 10 * start), STEPS)
 
 
 def _baseline_value(lead: Question) -> float:

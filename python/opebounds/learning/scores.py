@@ -6,9 +6,8 @@ import math
 
 import numpy as np
 
-from opebounds.estimation.pools import pooled_limits
+from opebounds.estimation.pools import is_trusted, pooled_limits
 from opebounds.estimation.study import Study
-from opebounds.estimation.support_check import column_seems_missing
 from opebounds.geometry.index import Cones, Index
 from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Floats, Ints
@@ -44,7 +43,7 @@ class ScoreTables:
             if (
                 len(rows)
                 and study.can_bound(action, lipschitz[action])
-                and not column_seems_missing(study, action)
+                and is_trusted(study, action, lipschitz[action])
             ):
                 self.limits[rows, action] = np.maximum(
                     self.limits[rows, action], self._limit(rows, action, lipschitz[action])
