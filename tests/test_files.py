@@ -69,6 +69,7 @@ SAVED = {
     "tabs": lambda text: text.replace(",", "\t"),
     "blank rows": lambda text: text.replace("\n1", "\n\n,,,\n1") + "\n\n",
     "title": lambda text: "Offers, week 3\n\n" + text,
+    "decomposed accents": lambda text: text.replace("é", "e\u0301", 5),
     "padding": lambda text: text.replace(",", " , "),
     "upper case": _header(str.upper),
     "index column": lambda text: re.sub(r"(?m)^(?=\d)", "7,", "," + text),
@@ -277,6 +278,7 @@ def test_exit_statuses(path):
         (["--policy-prefix", "q_"], "no column that starts with 'q_'"),
         (["--propensity", "chance"], "give one of"),
         (["--report", path], "would be overwritten"),
+        (["--report", path.parent], "not a regular file"),
     ):
         result = run(*flags, *bad, status=2)
         assert message in result.stderr

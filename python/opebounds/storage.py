@@ -16,6 +16,8 @@ from opebounds.errors import InputError, printable
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A new file beside `path`, which takes its place once it is complete and on disk."""
     target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"{printable(path)} cannot be written: it is not a regular file")
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
         with draft.open("xb") as file:

@@ -10,6 +10,7 @@ import io
 import json
 import lzma
 import os
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -46,7 +47,7 @@ UNPACKERS: dict[str, Callable[[Path], Any]] = {
 
 def spelling(name: str) -> str:
     """A name without the padding and case that spreadsheets change."""
-    return name.strip().casefold()
+    return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 def find(paths: Paths) -> list[Path]:

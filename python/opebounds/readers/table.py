@@ -99,6 +99,7 @@ class Table:
         text = pl.concat([column.cast(pl.String) for column in columns])
         if text.unique().str.contains(r"^(0|-?[1-9]\d{0,17})([.,]0+)?$").all():
             return text.str.replace(r"[.,]0+$", "").cast(pl.Int64)
+        text = text.str.normalize("NFC")
         return text if as_written else self._spelt_one_way(text)
 
     def _spelt_one_way(self, text: pl.Series) -> pl.Series:
@@ -134,7 +135,7 @@ class Table:
             mostly = 2 * numeric.sum() >= len(sample)
             mostly |= 2 * sample.filter(numeric).n_unique() >= sample.n_unique()
             if not mostly and not sample.str.to_lowercase().is_in(list(TRUTHS)).all():
-                return self._spelt_one_way(text)
+                return self._spelt_one_way(text.str.normalize("NFC"))
         return pl.concat([self._numbers(i, name, strict=False) for i in self._filled])
 
     @property
