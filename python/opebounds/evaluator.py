@@ -271,7 +271,7 @@ class Evaluator:
                 policies = [_policy(study.log, policy, name) for name, policy in named.items()]
                 break
             except NewActionsError as error:
-                study = study.of(error.labels, study.log.admit(error))
+                study = study.of(error.labels, functools.partial(study.log.admit, error))
         learned = (policy for policy in named.values() if isinstance(policy, LearnedPolicy))
         unseen = [
             rows for policy in learned if (rows := policy.origin.unseen_rows(study.log)) is not None

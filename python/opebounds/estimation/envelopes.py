@@ -125,16 +125,11 @@ class Envelopes:
             )
         return self._last
 
-    def modelled(self, lipschitz: Floats) -> list[int]:
-        """The actions whose envelopes the answer uses."""
-        actions = sorted({cells.action for cells in self.split.cells})
-        return [a for a in actions if self.study.can_bound(a, lipschitz[a])]
-
     def infeasible(self, lipschitz: Floats) -> InfeasibleError | None:
         """The error for a user's model that is too steep. The default model is repaired instead."""
         if self.study.settings.outcome_model is None or self.options.method == "band":
             return None
-        surfaces = ((a, self.surface(a)) for a in self.modelled(lipschitz))
+        surfaces = ((a, self.surface(a)) for a in self.split.bounded_actions(lipschitz))
         steep = {a: own.slope(lipschitz[a]) for a, own in surfaces if not own.fits(lipschitz[a])}
         return too_steep(self.study, steep) if steep else None
 

@@ -7,7 +7,6 @@ such limits anywhere. They take the best of many, so each margin allows for the 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ import numpy as np
 
 from opebounds.estimation.donors import fall
 from opebounds.estimation.intervals import NORMAL, score_margin
-from opebounds.estimation.slope_limit import slope_limit
+from opebounds.estimation.slope_limit import contradicts, slope_limit
 from opebounds.estimation.study import Study
 from opebounds.estimation.support_check import column_seems_missing
 from opebounds.geometry.index import Index, label_duplicates
@@ -33,7 +32,7 @@ class Pools(NamedTuple):
 def is_trusted(study: Study, action: int, lipschitz: float) -> bool:
     """Whether the log has no objection to carrying an action's limits by this L."""
     floor = slope_limit(study, action, 0.95)
-    return floor <= lipschitz and floor < math.inf and not column_seems_missing(study, action)
+    return not contradicts(floor, lipschitz) and not column_seems_missing(study, action)
 
 
 def pooled_limits(study: Study, family: int, lipschitz: float, level: float) -> Pools:

@@ -12,7 +12,7 @@ from opebounds.estimation.borrowing import Borrowing
 from opebounds.estimation.envelopes import Envelopes
 from opebounds.estimation.intervals import NORMAL, Scores
 from opebounds.estimation.settings import Options, Range
-from opebounds.estimation.slope_limit import slope_limit
+from opebounds.estimation.slope_limit import contradicts, slope_limit
 from opebounds.estimation.study import Study
 from opebounds.estimation.support_check import column_seems_missing
 from opebounds.estimation.weighting import Contrast, Split, Weighting
@@ -126,8 +126,7 @@ class Question:
 
     def bounded_actions(self, lipschitz: Floats) -> list[int]:
         """The actions on which the interval leans on L."""
-        actions = sorted({cells.action for cells in self.weighting.interval.cells})
-        return [a for a in actions if self.study.can_bound(a, lipschitz[a])]
+        return self.weighting.interval.bounded_actions(lipschitz)
 
     def lipschitz_floor(self, actions: list[int]) -> Floats:
         return np.array([slope_limit(self.study, a, self.options.level) for a in actions])
@@ -139,7 +138,7 @@ class Question:
         steep = {
             a: floor
             for a, floor in zip(actions, floors, strict=True)
-            if floor > lipschitz[a] or floor == math.inf
+            if contradicts(floor, lipschitz[a])
         }
         if steep:
             least = max(steep.values())
@@ -188,5 +187,4 @@ class Question:
 
 def _never_played(split: Split) -> list[object]:
     study = split.study
-    actions = sorted({cells.action for cells in split.cells})
-    return [study.log.actions[a] for a in actions if not study.can_bound(a, 0.0)]
+    return [study.log.actions[a] for a in split.actions if not study.can_bound(a, 0.0)]

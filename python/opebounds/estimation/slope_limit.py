@@ -30,6 +30,11 @@ def slope_limit(study: Study, action: int, level: float) -> float:
     return study.once(("slope limit", family, level), lambda: _limit(study, family, z))
 
 
+def contradicts(floor: float, lipschitz: float) -> bool:
+    """An infinite floor means that the log runs against a monotone column, which no L excuses."""
+    return floor > lipschitz or floor == math.inf
+
+
 def _limit(study: Study, family: int, z: float) -> float:
     log, pilot = study.log, study.pilot
     rows = study.played(family)

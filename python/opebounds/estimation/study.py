@@ -43,15 +43,15 @@ class Study:
     def __reduce__(self) -> tuple[type[Study], tuple[Log, Settings, Threads]]:
         return Study, (self.log, self.settings, self.threads)
 
-    def of(self, key: Hashable, log: Log) -> Study:
+    def of(self, key: Hashable, log: Callable[[], Log]) -> Study:
         """The study of a variant of this log, with the same settings."""
-        return self.once(("variant", key), lambda: Study(log, self.settings, self.threads))
+        return self.once(("variant", key), lambda: Study(log(), self.settings, self.threads))
 
     def part(self, rows: Ints) -> Study:
         """The study of some of the rows. Scales taken from the data stay those of the whole log."""
         note = f"Judged on {len(rows):,} held-out rows of {len(self.log):,}."
         study = self.of(
-            arrays.digest(rows), self.log.take(rows).replace(notes=(*self.log.notes, note))
+            arrays.digest(rows), lambda: self.log.take(rows).replace(notes=(*self.log.notes, note))
         )
         study.space.distance = self.space.distance
         return study

@@ -145,6 +145,15 @@ class Split:
             self._moments += (sizes * weights).sum(), (sizes * weights**2).sum()
 
     @cached_property
+    def actions(self) -> list[int]:
+        """The actions that have unreached mass."""
+        return sorted({cells.action for cells in self.cells})
+
+    def bounded_actions(self, lipschitz: Floats) -> list[int]:
+        """Those of them on which this L says more than the range does."""
+        return [a for a in self.actions if self.study.can_bound(a, lipschitz[a])]
+
+    @cached_property
     def capped_mass(self) -> float:
         """Supported mass that the cap holds back."""
         if self.blind or self.study.log.logging_policy is None:
