@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import opebounds as ob
+import polars as pl
 import pytest
 from hypothesis import settings
 
@@ -53,3 +54,23 @@ def shop():
 
 def figures(result):
     return [result.lower, result.upper, *result.ci]
+
+
+SHOP_COLUMNS = {"context": ["x0", "x1"], "action": "action", "reward": "reward"}
+
+
+def shop_frame(shop):
+    columns = {"action": shop.action, "reward": shop.reward, "chance": shop.propensity}
+    for prefix, table in (("x", shop.x), ("b_", shop.logging), ("p_", shop.target)):
+        columns |= {f"{prefix}{j}": column for j, column in enumerate(table.T)}
+    rows = np.arange(len(shop.x))
+    return pl.DataFrame(
+        columns | {"user": rows // 3, "segment": np.array(["north", "south"])[rows % 2]}
+    )
+
+
+def write_folder(frame, parent, files=3):
+    (folder := parent / "log").mkdir(parents=True, exist_ok=True)
+    for number, rows in enumerate(frame.iter_slices(-(-len(frame) // files))):
+        rows.write_parquet(folder / f"{number}.parquet")
+    return folder

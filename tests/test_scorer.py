@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 import opebounds as ob
 import oracles
+import polars as pl
 import pytest
 import worlds
-from conftest import make_shop
+from conftest import make_shop, shop_frame
 from numpy.testing import assert_allclose, assert_array_equal
+from opebounds.parts import scoring
 from sklearn.linear_model import LinearRegression
+from test_files import run
 
 QUERIES = np.random.default_rng(5).random((50, 2))
 
@@ -79,4 +82,55 @@ def test_a_file_of_version_1_opens():
         np.ravel(found),
         [0.0, 0.1165834598, 0.2878655597, 0.5030656307, 0.7180778554, 0.8450207579],
         atol=1e-9,
+    )
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """A scorer with a category, and an action that a spreadsheet would run."""
+    shop, path = make_shop(4000), tmp_path_factory.mktemp("scorer") / "shop.scorer"
+    context = shop_frame(shop).select("x0", "x1", "segment")
+    labels = ["a", "b", "=1+1"]
+    log = ob.Log(context, np.array(labels)[shop.action], shop.reward, shop.logging, actions=labels)
+    ob.Evaluator(log, metric=ob.Metric(scale={"segment": 0.01})).scorer(0.4).save(path)
+    return path, context.with_columns(visit=pl.format(' "a"\n{}', pl.int_range(4000)))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_files_stream_through_in_order(saved, tmp_path, monkeypatch, suffix):
+    (path, context), source = saved, tmp_path / f"contexts.{suffix}"
+    getattr(context, f"write_{suffix}".replace("jsonl", "ndjson"))(source)
+    monkeypatch.setattr(scoring, "PIECE_CELLS", 42 * 301)
+    run("score", path, source, "--keep", "visit", "--out", tmp_path / "out.parquet")
+    found, scorer = pl.read_parquet(tmp_path / "out.parquet"), ob.load(path)
+    assert found["visit"].equals(context["visit"])
+    assert found["best"].to_list() == scorer.best(context).tolist()
+    assert_array_equal(
+        [found.select("^lower_.*$"), found.select("^upper_.*$")], scorer.bounds(context)
+    )
+
+
+def test_a_spreadsheet_gets_text_and_a_fault_leaves_the_old_output(saved, tmp_path):
+    (path, context), source, out = saved, tmp_path / "contexts.csv", tmp_path / "out.csv"
+    context.drop("visit").write_csv(source)
+    run("score", path, source, "--out", out)
+    before = out.read_text()
+    assert "\n'=1+1," in before and "\n=" not in before
+    source.write_text("x0,x1,segment\n0.1,0.2,north\n,,\n0.3,0.4,south\n\n")
+    with pytest.raises(ob.InputError, match="line 3, column 'x0' is empty"):
+        ob.score(ob.load(path), source, out=out)
+    with pytest.raises(ob.InputError, match="one of the inputs"):
+        ob.score(ob.load(path), source, out=source)
+    assert out.read_text() == before
+    source.write_text("x0,x1,segment\n")
+    assert ob.score(ob.load(path), source).shape == (0, 7)
+
+
+def test_a_learned_policy_streams_too(shop, tmp_path):
+    policy = ob.learn_policy(ob.Evaluator(shop.log), policy_class="tree")
+    shop_frame(shop).write_parquet(path := tmp_path / "contexts.parquet")
+    with pytest.raises(ob.InputError, match="2 context columns"):
+        ob.score(policy, path)
+    assert_array_equal(
+        ob.score(policy, path, context=["x0", "x1"])["best"], policy(shop.x).argmax(1)
     )

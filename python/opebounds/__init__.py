@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from opebounds.geometry.metric import Metric as Metric
     from opebounds.inputs.log import Log as Log
     from opebounds.learning.learn import learn_policy as learn_policy
+    from opebounds.parts.log import LargeLog as LargeLog
+    from opebounds.parts.log import scan_log as scan_log
+    from opebounds.parts.scoring import score as score
     from opebounds.readers.logs import read_log as read_log
     from opebounds.reporting.page import report as report
     from opebounds.results.diagnosis import Diagnosis as Diagnosis
@@ -36,6 +39,7 @@ _HOMES = {
     "Evaluator": "evaluator",
     "InfeasibleError": "errors",
     "InputError": "errors",
+    "LargeLog": "parts.log",
     "LearnedPolicy": "deploy.policy",
     "Log": "inputs.log",
     "Metric": "geometry.metric",
@@ -47,6 +51,8 @@ _HOMES = {
     "radius_between": "robust.radius",
     "read_log": "readers.logs",
     "report": "reporting.page",
+    "scan_log": "parts.log",
+    "score": "parts.scoring",
 }
 __all__ = list(_HOMES)
 

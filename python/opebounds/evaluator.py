@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, overload
+from functools import partial
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from opebounds.deploy.build import build_scorer
-from opebounds.deploy.policy import LearnedPolicy
 from opebounds.deploy.scorer import Scorer
-from opebounds.errors import InputError, NewActionsError
+from opebounds.errors import InputError
 from opebounds.estimation import answers
 from opebounds.estimation.diagnostics import diagnose
-from opebounds.estimation.question import Question, against
+from opebounds.estimation.inquiry import Inquiry
 from opebounds.estimation.sensitivity import sensitivity
 from opebounds.estimation.settings import ESTIMATORS, Options, Settings, read_lipschitz, read_ranges
 from opebounds.estimation.study import Study
-from opebounds.estimation.weighting import Contrast
 from opebounds.geometry.metric import Metric, as_metric
 from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Floats
 from opebounds.inputs.log import Log
-from opebounds.inputs.policies import Choices, Policy
 from opebounds.models.outcomes import check_model
 from opebounds.parallel import Threads
+from opebounds.posing import InMemory
 from opebounds.results.diagnosis import Diagnosis
 from opebounds.results.estimates import Comparison, Comparisons, Evaluation
 from opebounds.results.robustness import Robustness
 from opebounds.results.sensitivity import Sensitivity
 from opebounds.robust import answers as robust
 from opebounds.robust.value import ESTIMATORS as ROBUST_ESTIMATORS
+
+if TYPE_CHECKING:
+    from opebounds.parts.log import LargeLog
+    from opebounds.parts.passes import Passes
 
 MOST_STEPS = 10_000
 Lipschitz = float | Mapping[Any, float]
@@ -45,7 +47,7 @@ class Evaluator:
     function from a block of contexts to one of those, or a fitted classifier.
 
     Args:
-        log: The log.
+        log: A `Log`, or a large one from `scan_log`.
         reward_range: The least and greatest possible reward; either may be infinite. 0/1 rewards
             imply (0, 1). Otherwise a range that is not given is unbounded.
         mean_range: The same for the mean reward of any action in any context, if narrower.
@@ -63,7 +65,7 @@ class Evaluator:
 
     def __init__(
         self,
-        log: Log,
+        log: Log | LargeLog,
         *,
         reward_range: tuple[float, float] | None = None,
         mean_range: tuple[float, float] | None = None,
@@ -76,15 +78,20 @@ class Evaluator:
         seed: int = 0,
         n_jobs: int | None = None,
     ) -> None:
-        if not isinstance(log, Log):
+        if not isinstance(log, Log) and not hasattr(log, "reward_outline"):
             raise InputError(f"log is a {type(log).__name__}; expected an opebounds.Log")
         if outcome_model is not None:
             check_model(outcome_model, "outcome_model")
         automatic = isinstance(max_weight, str) and arrays.choice(
             max_weight, "max_weight", ["auto"]
         )
-        settings = Settings(
-            *read_ranges(log, reward_range, mean_range),
+        if isinstance(log, Log):
+            ranges = read_ranges(log.reward, reward_range, mean_range)
+        else:
+            with log.located(lambda piece, _: read_ranges(piece.reward, reward_range, None), {}):
+                ranges = read_ranges(log.reward_outline, reward_range, mean_range)
+        self._settings = Settings(
+            *ranges,
             metric=as_metric(metric),
             outcome_model=outcome_model,
             estimator=arrays.choice(estimator, "estimator", ESTIMATORS),
@@ -95,16 +102,22 @@ class Evaluator:
             else arrays.number(max_weight, "max_weight", 1, infinite=True),
             seed=arrays.whole(seed, "seed", 0, 2**32 - 1),
         )
-        self._study = Study(log, settings, Threads(n_jobs))
+        self._source: InMemory | Passes
+        if isinstance(log, Log):
+            self._source = InMemory(Study(log, self._settings, Threads(n_jobs)))
+        else:
+            from opebounds.parts.passes import Passes
+
+            self._source = Passes(log, self._settings, Threads(n_jobs))
 
     @property
-    def log(self) -> Log:
-        return self._study.log
+    def log(self) -> Log | LargeLog:
+        return self._source.log
 
     @property
     def settings(self) -> dict[str, Any]:
         """The arguments in force, with the defaults filled in."""
-        settings = dict(vars(self._study.settings))
+        settings = dict(vars(self._settings))
         return settings | {"max_weight": settings["max_weight"] or "auto"}
 
     def __repr__(self) -> str:
@@ -129,10 +142,9 @@ class Evaluator:
             method: "exact"; "nearest", which is faster and wider; or "band", a published baseline.
             tolerance: How far the exact envelopes may err outward, for speed.
         """
-        options = Options.read(level, method, tolerance)
-        study, (target,) = self._read({"policy": policy})
-        question, each = Question(study, Contrast(target), options), _each(study, lipschitz)
-        return answers.evaluation(question, each, question.at(each))
+        inquiry = self._source.inquiry({"policy": policy}, Options.read(level, method, tolerance))
+        each = _each(inquiry.study, lipschitz)
+        return answers.evaluation(inquiry, each, *inquiry.gather(partial(answers.read, each)))
 
     @overload
     def evaluate_robust(
@@ -168,9 +180,8 @@ class Evaluator:
         if not 0 < len(radii) <= MOST_STEPS:
             raise InputError(f"radius has {len(radii)} values; expected 1 to {MOST_STEPS:,}")
         estimator = arrays.choice(estimator, "estimator", ROBUST_ESTIMATORS)
-        study, (target,) = self._read({"policy": policy})
-        question = Question(study, Contrast(target), Options.read(**options))
-        results = robust.evaluations(question, _each(study, lipschitz), radii, estimator)
+        inquiry = self._source.inquiry({"policy": policy}, Options.read(**options))
+        results = robust.evaluations(inquiry, _each(inquiry.study, lipschitz), radii, estimator)
         return robust.curve(results) if many else results[0]
 
     def compare(
@@ -188,11 +199,11 @@ class Evaluator:
 
         With a `radius`, their robust values are compared.
         """
-        question = self._lead(policy, baseline, Options.read(level, method, tolerance))
-        each = _each(question.study, lipschitz)
+        inquiry = self._lead(policy, baseline, Options.read(level, method, tolerance))
+        each = _each(inquiry.study, lipschitz)
         if radius := arrays.number(radius, "radius"):
-            return robust.comparison(question, each, radius, _name(baseline))
-        return answers.comparison(question, each, _name(baseline))
+            return robust.comparison(inquiry, each, radius, _name(baseline))
+        return answers.comparison(inquiry, each, _name(baseline))
 
     def compare_all(
         self,
@@ -234,8 +245,7 @@ class Evaluator:
             if not 0 < len(grid) <= MOST_STEPS:
                 raise InputError(f"lipschitz has {len(grid)} values; expected 1 to {MOST_STEPS:,}")
         lead = self._lead(policy, baseline, Options.read(level, method, tolerance))
-        value = Question(lead.study, Contrast(lead.contrast.policy), lead.options)
-        return sensitivity(value, lead, grid, _name(baseline))
+        return sensitivity(lead, grid, _name(baseline))
 
     def diagnose(
         self, policy: Any, by: Any = None, *, lipschitz: Lipschitz = math.inf
@@ -247,8 +257,10 @@ class Evaluator:
             by: A context column, or a label for each row, by which to split the unsupported mass.
             lipschitz: If given, regions far from the support count for more in `explore`.
         """
-        study, (target,) = self._read({"policy": policy})
-        return diagnose(Question(study, Contrast(target), Options()), by, _each(study, lipschitz))
+        sample = self._source.inquiry({"policy": policy}, Options()).sample
+        if not isinstance(self.log, Log) and np.ndim(by):
+            raise InputError("by must name a context column, since a large log's rows get shuffled")
+        return diagnose(sample, by, _each(sample.study, lipschitz))
 
     def scorer(self, lipschitz: Lipschitz, *, level: float | None = 0.95) -> Scorer:
         """Confidence limits on each action's mean reward at new contexts, each valid on its own.
@@ -256,47 +268,27 @@ class Evaluator:
         `level=None` gives the outcome model's envelopes instead, which allow for no noise.
         """
         level = None if level is None else Options.read(level).level
-        return build_scorer(self._study, _each(self._study, lipschitz), level)
+        study = self._source.study
+        return build_scorer(study, _each(study, lipschitz), level)
 
-    def _lead(self, policy: Any, baseline: Any, options: Options) -> Question:
-        named = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
-        study, (target, *other) = self._read(named)
-        return Question(study, against(study, target, other[0] if other else None), options)
+    def _lead(self, policy: Any, baseline: Any, options: Options) -> Inquiry:
+        return self._source.inquiry({"policy": policy, "baseline": baseline}, options)
 
-    def _read(self, named: dict[str, Any]) -> tuple[Study, list[Policy]]:
-        """Checked policies, and a study that lists all their actions and that none learned from."""
-        study = self._study
-        while True:
-            try:
-                policies = [_policy(study.log, policy, name) for name, policy in named.items()]
-                break
-            except NewActionsError as error:
-                study = study.of(error.labels, functools.partial(study.log.admit, error))
-        learned = (policy for policy in named.values() if isinstance(policy, LearnedPolicy))
-        unseen = [
-            rows for policy in learned if (rows := policy.origin.unseen_rows(study.log)) is not None
-        ]
-        if not unseen:
-            return study, policies
-        if not len(rows := functools.reduce(np.intersect1d, unseen)):
-            raise InputError(
-                "between them the policies learned from every row; judge them on a new log"
-            )
-        return study.part(rows), [policy.take(rows) for policy in policies]
+
+def require_evaluator(ev: object) -> None:
+    if not isinstance(ev, Evaluator):
+        raise InputError(f"ev is a {type(ev).__name__}; expected an opebounds.Evaluator")
 
 
 def study_of(ev: Evaluator) -> Study:
-    """For the parts of the library that build on an evaluator."""
-    if not isinstance(ev, Evaluator):
-        raise InputError(f"ev is a {type(ev).__name__}; expected an opebounds.Evaluator")
-    return ev._study
-
-
-def _policy(log: Log, policy: Any, name: str) -> Policy:
-    if not isinstance(policy, LearnedPolicy):
-        return log.read_policy(policy, name)
-    positions = log.reader.actions.positions(policy.actions, name)
-    return Choices(positions[policy.choose(log.reader.contexts)], len(log.actions))
+    """For the parts of the library that build on an evaluator's log in memory."""
+    require_evaluator(ev)
+    if not isinstance(ev.log, Log):
+        raise InputError(
+            "this needs a log in memory; learn on some rows with read_log, and judge the policy on "
+            "the others"
+        )
+    return ev._source.study
 
 
 def _each(study: Study, lipschitz: Lipschitz) -> Floats:

@@ -23,7 +23,11 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (InputError, InfeasibleError, MemoryError) as error:
-            cause = f"out of memory. {error}" if isinstance(error, MemoryError) else error
+            cause = (
+                f"out of memory; a Parquet log can be taken in parts, with --part-rows. {error}"
+                if isinstance(error, MemoryError)
+                else error
+            )
             click.echo(f"Error: {printable(cause)}", err=True)
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
@@ -97,7 +101,7 @@ def _answer(flags: dict[str, Any], comparing: bool) -> Any:
         from opebounds.cli.job import Job
 
         job = Job(flags)
-        with job.file.located():
+        with job.located():
             step("Bounding")
             ask: Any = job.evaluator.compare if comparing else job.evaluator.evaluate_robust
             result = ask(**job.policies, lipschitz=job.lipschitz, **job.options)
@@ -171,7 +175,7 @@ def learn(**flags: Any) -> None:
         from opebounds.learning.learn import learn_policy
 
         job = Job(flags)
-        with job.file.located():
+        with job.located():
             step("Learning")
             policy = learn_policy(
                 job.evaluator,
@@ -185,3 +189,32 @@ def learn(**flags: Any) -> None:
             )
         policy.save(flags["out"])
     show(policy, flags["json"])
+
+
+@main.command()
+@click.argument("scorer")
+@click.argument("contexts", nargs=-1, required=True)
+@options.one("--out", "FILE", "The .parquet, .csv or .tsv file to write.", required=True)
+@options.names("--keep", "Columns to copy, such as an identifier.")
+@options.names("--context", "The context's columns, if the scorer's had no names or other ones.")
+@options.group(options.ENCODING, options.SCHEDULER, options.JOBS)
+def score(scorer: str, contexts: tuple[str, ...], jobs: int | None, **flags: Any) -> None:
+    """Stream contexts through a saved scorer or policy.
+
+    Each row gets the best action and, from a scorer, limits on every action's mean reward.
+
+    \b
+    Example:
+      opebounds score offers.scorer visits.parquet --keep visit --out offers.parquet
+    """
+    with progress(None) as step:
+        step("Scoring")
+        from opebounds.deploy.load import load
+        from opebounds.parts import scoring
+        from opebounds.readers.files import protect
+
+        protect([scorer], flags["out"])
+        model = load(scorer, n_jobs=jobs)
+        scoring.score(model, contexts, **flags)
+    for note in getattr(model, "notes", ()):
+        click.echo(note, err=True)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import shlex
 import sys
-from pathlib import Path
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,17 @@ import polars as pl
 from opebounds.errors import InputError, printable
 from opebounds.evaluator import Evaluator
 from opebounds.geometry.metric import Metric
-from opebounds.readers.files import find, spelling
-from opebounds.readers.logs import Layout, LogFile, StoredPolicy
+from opebounds.inputs.log import Log
+from opebounds.parts.log import SMALLEST_DEFAULT_PART, LargeLog
+from opebounds.readers import files
+from opebounds.readers.dsjson import Decisions
+from opebounds.readers.files import spelling
+from opebounds.readers.logs import Layout, LogFile, StoredPolicy, located
 from opebounds.readers.table import Table
 
 ROLES = ("policy", "baseline")
+MOST_WHOLE_PARTS = 4
+"""A Parquet log is read whole unless it would make more parts than this."""
 
 
 class Job:
@@ -27,27 +35,22 @@ class Job:
             *flags["log"],
             *(flags.get(name) for name in ("policy_file", "baseline_file", "action_features")),
         ]
-        protect([path for path in inputs if path], flags.get("report") or flags.get("out"))
+        if output := flags.get("report") or flags.get("out"):
+            files.protect([path for path in inputs if path], output)
         stored = {role: policy for role in ROLES if (policy := self._stored(role))}
         if flags.get("allowed_prefix"):
             stored["allowed"] = StoredPolicy(flags["allowed_prefix"])
-        self.file = LogFile(
-            flags["log"],
-            self._layout(),
-            list(stored.values()),
-            list(filter(None, [flags.get("by")])),
-        )
-        log = self.file.log
-        self.policies: dict[str, Any] = dict(zip(stored, self.file.policies, strict=True))
+        self.policies: dict[str, Any] = dict(stored)
+        self.source: Table | Decisions | None = None
+        log = self._in_parts(stored) or self._whole(stored)
         for role in ROLES:
             if flags.get(f"{role}_uniform"):
-                played = (
+                listed = flags["actions"] or flags["logging_prefix"] or flags["support_prefix"]
+                self.policies[role] = partial(
+                    _uniform,
                     log.actions
-                    if flags["actions"] or log.support is not None
-                    else [log.actions[a] for a in np.unique(log.played)]
-                )
-                self.policies[role] = pl.DataFrame(
-                    {str(a): np.full(len(log), 1 / len(played)) for a in played}
+                    if listed or flags["full_support"] or not flags["action"]
+                    else log.played_labels,
                 )
         self.lipschitz = _numbers(flags["lipschitz"], "--lipschitz")
         self.evaluator = Evaluator(
@@ -64,6 +67,32 @@ class Job:
             },
         )
 
+    def _in_parts(self, stored: dict[str, StoredPolicy]) -> LargeLog | None:
+        flags, layout = self.flags, self._layout()
+        asked = flags.get("part_rows") is not None or flags.get("scheduler") is not None
+        by, joined = flags.get("by"), any(policy.path for policy in stored.values())
+        unfit = joined or (by and by not in flags["context"])
+        if asked and unfit:
+            raise InputError(
+                "a log in parts must hold its policies, and --by must be in the context"
+            )
+        if not asked and (
+            unfit or flags.get("method") in (None, "band") or not _is_large(flags["log"])
+        ):
+            return None
+        log = LargeLog(flags["log"], layout, flags["part_rows"], flags["scheduler"])
+        return log if asked or log.parts > MOST_WHOLE_PARTS else None
+
+    def _whole(self, stored: dict[str, StoredPolicy]) -> Log:
+        also = list(filter(None, [self.flags.get("by")]))
+        file = LogFile(self.flags["log"], self._layout(), list(stored.values()), also)
+        self.source = file.source
+        self.policies = dict(zip(stored, file.policies, strict=True))
+        return file.log
+
+    def located(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.source is None else located(self.source)
+
     @property
     def options(self) -> dict[str, Any]:
         return {name: self.flags[name] for name in ("radius", "level", "method", "tolerance")}
@@ -71,7 +100,7 @@ class Job:
     def write_report(self) -> None:
         from opebounds.reporting.page import report
 
-        by, source = self.flags["by"], self.file.source
+        by, source = self.flags["by"], self.source
         if by and isinstance(source, Table) and by not in self.flags["context"]:
             by = source.feature(by, by in self.flags["categorical"])
         details = {"command": printable(shlex.join(["opebounds", *sys.argv[1:]]))}
@@ -117,7 +146,7 @@ class Job:
 
     def _action_features(self) -> pl.DataFrame:
         key = self.flags["action"] or "action"
-        table = Table(self.flags["action_features"], [key], self.flags["encoding"])
+        table = Table.open(self.flags["action_features"], [key], self.flags["encoding"])
         names = [
             name.strip()
             for name in table.parts[0].names
@@ -129,16 +158,20 @@ class Job:
         )
 
 
-def protect(inputs: list[str], output: str | None) -> None:
-    """Refuses an output that would replace an input, or that has no folder, before any work is
-    done."""
-    if output is None:
-        return
-    target = Path(output).expanduser()
-    if not target.resolve().parent.is_dir():
-        raise InputError(f"{printable(output)} cannot be written: its folder does not exist")
-    if target.exists() and any(target.samefile(file) for file in find(inputs)):
-        raise InputError(f"{printable(output)} is one of the inputs, and would be overwritten")
+def _is_large(paths: files.Paths) -> bool:
+    """Whether files are Parquet, with enough rows that they might need parts."""
+    found = files.find(paths)
+    if any(files.format_of(path) != "parquet" for path in found):
+        return False
+    return (
+        sum(files.open_part(path, (), "").rows for path in found)
+        > MOST_WHOLE_PARTS * SMALLEST_DEFAULT_PART
+    )
+
+
+def _uniform(labels: Sequence[Hashable], contexts: Any) -> pl.DataFrame:
+    chances = pl.Series(np.full(len(contexts), 1 / len(labels)))
+    return pl.DataFrame({str(label): chances for label in labels})
 
 
 def _numbers(text: str, flag: str) -> Any:

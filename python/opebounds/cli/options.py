@@ -46,6 +46,8 @@ def group(*options: Decorator) -> Decorator:
 
 
 ENCODING = one("--encoding", "NAME", "Of text files.  [default: utf-8]", default="utf-8-sig")
+JOBS = one("--jobs", "N", "Threads; all cores by default.", type=int)
+SCHEDULER = one("--scheduler", "ADDRESS", "Work on this Dask cluster, whose workers see the files.")
 JSON = switch("--json", "Print the result as JSON, and nothing else.")
 
 LOG = group(
@@ -101,7 +103,7 @@ ASSUMPTIONS = group(
     one("--max-weight", "W", "A cap on importance weights.", default="auto", show_default=True),
     one("--folds", "N", "For cross-fitting.", type=int, default=5, show_default=True),
     one("--seed", "N", "For folds and samples.", type=int, default=0, show_default=True),
-    one("--jobs", "N", "Threads; all cores by default.", type=int),
+    JOBS,
 )
 
 
@@ -121,6 +123,13 @@ QUESTION = group(
     one("--level", "P", "The confidence level.", type=float, default=0.95, show_default=True),
     pick("--method", ["exact", "nearest", "band"], "How envelopes are found."),
     one("--tolerance", "T", "How far exact envelopes may err outward.", type=float, default=0.0),
+    one(
+        "--part-rows",
+        "N",
+        "Take a Parquet log in parts of this size, as a very large one is anyway.",
+        type=int,
+    ),
+    SCHEDULER,
     JSON,
     one("--report", "FILE.html", "Also write a one-page report."),
     one("--by", "COL", "A column by which the report splits the unsupported mass."),

@@ -9,8 +9,10 @@ import numpy as np
 from opebounds.deploy import archive
 from opebounds.deploy.scorer import Scorer
 from opebounds.errors import listing
+from opebounds.estimation import wording
 from opebounds.estimation.envelopes import Surface, too_steep
-from opebounds.estimation.pools import Pools, is_trusted, pooled_limits
+from opebounds.estimation.objections import objection
+from opebounds.estimation.pools import Pools, pooled_limits
 from opebounds.estimation.study import Study
 from opebounds.geometry.index import Cones, Index, label_duplicates
 from opebounds.inputs.arrays import Floats
@@ -29,7 +31,7 @@ def build_scorer(study: Study, lipschitz: Floats, level: float | None) -> Scorer
     ]
     distrusted = []
     for action in (a for a, own in enumerate(lipschitz) if study.can_bound(a, own)):
-        if not is_trusted(study, action, lipschitz[action]):
+        if objection(study, [action], lipschitz):
             distrusted.append(log.actions[action])
             continue
         own = space.family(action)
@@ -50,7 +52,7 @@ def build_scorer(study: Study, lipschitz: Floats, level: float | None) -> Scorer
     facts = {
         "actions": log.actions,
         "level": level,
-        "notes": notes,
+        "notes": notes + wording.sample_note(study),
         "schema": archive.describe(log.reader.contexts.schema),
     }
     return Scorer.of(facts, space.distance, tables, study.threads)

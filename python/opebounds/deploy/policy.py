@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opebounds import _core
 from opebounds.deploy import archive
@@ -37,12 +38,15 @@ class Origin:
     def of(cls, log: Log, held_out: Ints) -> Origin:
         # The first takes rewards alone, so that changing the columns does not hide the log.
         ordered, unordered = log.reward + 0.0, np.sort(log.reward) + 0.0
-        sums = np.sort(log.context.view(np.uint64).sum(axis=0))
+        sums = np.sort(context_sums(log))
         return cls(
             arrays.digest(ordered).hex(),
             (arrays.digest(unordered) + arrays.digest(sums)).hex(),
             held_out,
         )
+
+    def has_contexts(self, sums: NDArray[np.uint64]) -> bool:
+        return self.unordered.endswith(arrays.digest(np.sort(sums)).hex())
 
     def unseen_rows(self, log: Log) -> Ints | None:
         """The rows of a log on which the policy may be judged; None for all."""
@@ -53,6 +57,11 @@ class Origin:
                 "the held-out ones cannot be told; use the original order, or a new log"
             )
         return self.held_out if own.ordered == self.ordered else None
+
+
+def context_sums(log: Log) -> NDArray[np.uint64]:
+    """A mark of each column that adds up over rows, in any order."""
+    return np.asarray(log.context.view(np.uint64).sum(axis=0))
 
 
 def choose(rule: Rule, matrix: Floats, width: int, mask: Bools | None) -> Ints:

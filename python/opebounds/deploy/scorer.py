@@ -12,6 +12,7 @@ import numpy as np
 from opebounds.deploy import archive
 from opebounds.geometry.index import Cones, Index
 from opebounds.geometry.metric import Distance
+from opebounds.inputs import frames
 from opebounds.inputs.arrays import Floats, Labels
 from opebounds.parallel import Threads
 
@@ -25,7 +26,7 @@ class Scorer:
         self.actions: Labels = tuple(facts["actions"])
         self.level: float | None = facts["level"]
         self.notes: tuple[str, ...] = tuple(facts["notes"])
-        self._schema = archive.schema_from(facts["schema"])
+        self.schema = archive.schema_from(facts["schema"])
         self._distance = Distance(
             **facts["distance"] | {"weights": tuple(facts["distance"]["weights"])}
         )
@@ -61,7 +62,14 @@ class Scorer:
 
     def bounds(self, context: Any) -> tuple[Floats, Floats]:
         """Lower and upper limits, each with a row for each context and a column for each action."""
-        matrix = self._schema.encode(context, "context")
+        if frames.is_dask(context):
+            from dask.base import compute
+            from dask.delayed import delayed
+
+            parts = compute(*map(delayed(self.bounds, pure=False), context.to_delayed()))
+            lower, upper = map(np.concatenate, zip(*parts, strict=True))
+            return lower, upper
+        matrix = self.schema.encode(context, "context")
         features = self._tables["features"]
         both = np.empty((2, len(self.actions), len(matrix)))
         for action, family in enumerate(self._families):

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from opebounds.estimation import wording
+from opebounds.estimation.bracket import NORMAL
 from opebounds.estimation.donors import Search, fall
-from opebounds.estimation.intervals import NORMAL
 from opebounds.estimation.question import Question
+from opebounds.estimation.slope_limit import slope_limit
 from opebounds.estimation.study import Study
 from opebounds.estimation.support_check import column_seems_missing
 from opebounds.estimation.weighting import Cells, Split
@@ -42,9 +43,9 @@ def diagnose(question: Question, by: Any, lipschitz: Floats) -> Diagnosis:
         ) / len(log)
         per_row = 1 - split.raw_weight
     used = np.flatnonzero(whole).tolist()
-    floors = question.lipschitz_floor(used)
+    floors = np.array([slope_limit(study, a, question.options.level) for a in used])
     floor, weight = float(floors.max(initial=0.0)), inference.weights * split.raw_weight
-    lacking = question.bounded_actions(np.zeros(len(whole)))
+    lacking = sorted(question.bounded_actions(np.zeros(len(whole))))
     return Diagnosis(
         unsupported_mass=weighting.unsupported_mass,
         by_action=dict(zip(log.actions, np.maximum(unsupported, 0).tolist(), strict=True)),
@@ -54,7 +55,7 @@ def diagnose(question: Question, by: Any, lipschitz: Floats) -> Diagnosis:
             mean=float(weight.mean()),
             largest=float(split.raw_weight.max()),
             effective_rows=float(weight.sum() ** 2 / (np.square(weight).sum() or 1)),
-            cap=weighting.cap,
+            cap=study.cap,
             capped_mass=weighting.interval.capped_mass,
         ),
         lipschitz_floor=floor,
@@ -65,6 +66,7 @@ def diagnose(question: Question, by: Any, lipschitz: Floats) -> Diagnosis:
         propensity_mismatch=tuple(log.actions[a] for a in mismatched_actions(study)),
         missing_column=tuple(log.actions[a] for a in lacking if column_seems_missing(study, a)),
         explore=_gaps(weighting.interval, lipschitz),
+        notes=tuple(wording.sample_note(study)),
     )
 
 

@@ -1,5 +1,4 @@
-"""From per-row scores to a confidence interval. Sample weights and clusters are handled here
-alone."""
+"""From per-row scores to limits. Sample weights and clusters are handled here alone."""
 
 from __future__ import annotations
 
@@ -8,16 +7,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
 
 import numpy as np
 
+from opebounds.estimation.bracket import Bracket, Limit
 from opebounds.estimation.settings import Range
 from opebounds.inputs.arrays import Floats, Ints
 
 LOWER, UPPER = 1, -1
 """A side, as the sign that turns it into a lower bound."""
-NORMAL = NormalDist()
 
 
 @dataclass(frozen=True)
@@ -51,25 +49,6 @@ class Scores:
         )
 
 
-@dataclass(frozen=True)
-class Limit:
-    """An estimate whose expectation lies on a known side of the truth."""
-
-    estimate: float
-    variance: float = 0.0
-    growth: float = 0.0
-    """How fast the variance would grow if the truth lay farther out."""
-
-    def margin(self, z: float) -> float:
-        return float(score_margin(z, self.variance, self.growth))
-
-
-def score_margin(z: float, variance: Floats | float, growth: Floats | float) -> Floats:
-    """The shift that is z standard errors, measured at the shifted truth."""
-    half = z * z * growth / 2
-    return np.asarray(half + np.sqrt(z * z * variance + half * half))
-
-
 class Inference:
     def __init__(
         self, rewards: Floats, limits: Range, weights: Floats | None, clusters: Ints | None
@@ -98,25 +77,12 @@ class Inference:
         variance = self.variance(scores.own, scores.lent) + scores.unseen_variance / self.rows**2
         return Limit(self.estimate(scores), variance, self._growth(scores, side))
 
-    def interval(self, lower: Scores, upper: Scores, level: float) -> Range:
-        """An interval for one value between the two expectations (Imbens and Manski, 2004)."""
+    def bracket(self, lower: Scores, upper: Scores) -> Bracket:
         low, high = self.limit(lower, LOWER), self.limit(upper, UPPER)
-        gap, spread = high.estimate - low.estimate, math.sqrt(max(low.variance, high.variance))
-        if math.isfinite(gap) and lower is not upper:
-            # Only the part of the gap that is not noise may loosen the test.
-            gap -= 2 * math.sqrt(self.variance(upper.own - lower.own, upper.lent - lower.lent))
-        z = self.two_ended(level, max(gap, 0) / spread if 0 < spread < math.inf else 0.0)
-        ends = low.estimate - low.margin(z), high.estimate + high.margin(z)
-        if low.estimate <= high.estimate:
-            return ends
-        # Noise crossed the estimates. The interval must not collapse with them.
-        middle = (low.estimate + high.estimate) / 2
-        return min(ends[0], middle - low.margin(z) / 2), max(ends[1], middle + high.margin(z) / 2)
-
-    def two_ended(self, level: float, gap: float) -> float:
-        """`critical`, with a fifth of a one-sided error rate held back for the choices, such as the
-        number of neighbours, that the scores take as fixed."""
-        return max(self.critical(level, gap), self.critical(1 - 0.8 * (1 - level), math.inf))
+        gap_variance = 0.0
+        if math.isfinite(high.estimate - low.estimate) and lower is not upper:
+            gap_variance = self.variance(upper.own - lower.own, upper.lent - lower.lent)
+        return Bracket(low, high, gap_variance, self.units)
 
     def transformed(self, rising: Callable[[Floats], Floats]) -> Inference:
         """The same for a rising function of the rewards."""
@@ -125,19 +91,6 @@ class Inference:
         other.rewards, other.limits = rising(self.rewards), (low, high)
         other._histogram = rising(values), counts
         return other
-
-    def critical(self, level: float, gap: float = 0.0) -> float:
-        """Two-sided where the gap, in standard errors, is 0, and one-sided where it is wide."""
-        low, z = NORMAL.inv_cdf(level), -NORMAL.inv_cdf((1 - level) / 2)
-        for _ in range(40):
-            middle = (low + z) / 2
-            covers = NORMAL.cdf(-middle - gap) + NORMAL.cdf(-middle) <= 1 - level
-            low, z = (low, middle) if covers else (middle, z)
-        if not 2 <= self.units < 400:
-            return z
-        from scipy.special import stdtrit
-
-        return -float(stdtrit(self.units - 1, NORMAL.cdf(-z)))
 
     def _by_unit(self, values: Floats) -> Floats:
         return values if self.clusters is None else np.asarray(np.bincount(self.clusters, values))

@@ -12,11 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opebounds.estimation.bracket import NORMAL, score_margin
 from opebounds.estimation.donors import fall
-from opebounds.estimation.intervals import NORMAL, score_margin
-from opebounds.estimation.slope_limit import contradicts, slope_limit
 from opebounds.estimation.study import Study
-from opebounds.estimation.support_check import column_seems_missing
 from opebounds.geometry.index import Index, label_duplicates
 from opebounds.inputs.arrays import Floats, Ints
 
@@ -27,12 +25,6 @@ class Pools(NamedTuple):
     centres: Floats
     lower: Floats
     upper: Floats
-
-
-def is_trusted(study: Study, action: int, lipschitz: float) -> bool:
-    """Whether the log has no objection to carrying an action's limits by this L."""
-    floor = slope_limit(study, action, 0.95)
-    return not contradicts(floor, lipschitz) and not column_seems_missing(study, action)
 
 
 def pooled_limits(study: Study, family: int, lipschitz: float, level: float) -> Pools:

@@ -1,27 +1,24 @@
-"""One contrast on one log, at any L: its bounds, its interval, and whether to trust them."""
+"""One contrast on one log in memory, at any L: its bounds and its interval."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from opebounds.errors import listing
 from opebounds.estimation.borrowing import Borrowing
+from opebounds.estimation.bracket import INFEASIBLE, NORMAL, Estimate
 from opebounds.estimation.envelopes import Envelopes
-from opebounds.estimation.intervals import NORMAL, Scores
-from opebounds.estimation.settings import Options, Range
-from opebounds.estimation.slope_limit import contradicts, slope_limit
+from opebounds.estimation.intervals import Scores
+from opebounds.estimation.settings import Options
 from opebounds.estimation.study import Study
-from opebounds.estimation.support_check import column_seems_missing
-from opebounds.estimation.weighting import Contrast, Split, Weighting
+from opebounds.estimation.weighting import Contrast, Reach, Split, Weighting
 from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Floats
-from opebounds.inputs.policies import Policy
-
-Fitted = tuple[float, float, Range]
-"""A lower bound, an upper bound and the confidence interval."""
+from opebounds.inputs.policies import Choices, Policy
 
 
 def against(study: Study, policy: Policy, baseline: Policy | None) -> Contrast:
@@ -51,9 +48,32 @@ def imputed(study: Study, contrast: Contrast) -> float:
 class Question:
     def __init__(self, study: Study, contrast: Contrast, options: Options) -> None:
         self.study, self.contrast, self.options = study, contrast, options
-        self.weighting = Weighting(study, contrast)
-        self.envelopes = Envelopes(self.weighting.bounds, options)
+        self.reach: Reach | None = None
+        """The whole log's, if this is a part of it."""
+        self.memo: dict[Hashable, Any] = {}
         self._last: tuple[bytes, list[tuple[Split, Scores | None]]] | None = None
+
+    @cached_property
+    def policy(self) -> Question:
+        """Of a difference: the policy's own value."""
+        return Question(self.study, Contrast(self.contrast.policy), self.options)
+
+    @cached_property
+    def baseline(self) -> Question:
+        """Of a difference: the baseline's own value."""
+        baseline = self.contrast.baseline
+        if baseline is not None and baseline is not self.study.log.logging_policy:
+            return Question(self.study, Contrast(baseline), self.options)
+        logged = self.study.as_logged
+        return Question(logged, Contrast(Choices(logged.log.played, 1)), self.options)
+
+    @cached_property
+    def weighting(self) -> Weighting:
+        return Weighting(self.study, self.contrast, self.reach)
+
+    @cached_property
+    def envelopes(self) -> Envelopes:
+        return Envelopes(self.weighting.bounds, self.options)
 
     @cached_property
     def borrowing(self) -> Borrowing:
@@ -67,25 +87,30 @@ class Question:
             lower[step] = upper[step] = (lower[step] + upper[step]) / 2
         return lower, upper
 
-    def at(self, lipschitz: Floats) -> Fitted:
-        if error := self.envelopes.infeasible(lipschitz):
-            raise error
-        lower, upper = (float(bound[0]) for bound in self.bounds(lipschitz[None]))
-        return lower, upper, self.interval(lipschitz, lower, upper)
+    def at(self, lipschitz: Floats) -> Estimate:
+        if (key := lipschitz.tobytes()) not in self.memo:
+            if error := self.envelopes.infeasible(lipschitz):
+                raise error
+            (self.memo[key],) = self._estimates(lipschitz[None])
+        found: Estimate = self.memo[key]
+        return found
 
-    @cached_property
-    def assuming_nothing(self) -> Fitted:
-        """The answer from the range alone. NaN stands for an L that not even monotone columns
-        use."""
-        return self.at(np.full(len(self.study.log.actions), math.nan))
+    def along(self, grid: Floats) -> list[Estimate]:
+        """For each of several L, shared by all actions."""
+        table = np.outer(grid, np.ones(len(self.study.log.actions)))
+        feasible = [self.envelopes.infeasible(row) is None for row in table]
+        found = iter(self._estimates(table[feasible]))
+        return [next(found) if fits else INFEASIBLE for fits in feasible]
 
-    def interval(self, lipschitz: Floats, lower: float, upper: float) -> Range:
-        """The confidence interval, within what is possible, and wide enough to hold the bounds."""
-        start, stop = self.study.inference.interval(*self.limits(lipschitz), self.options.level)
+    def _estimates(self, grid: Floats) -> list[Estimate]:
         low, high = self.study.settings.mean_range
-        if self.contrast.is_difference:
-            low, high = low - high, high - low
-        return min(min(max(start, low), high), lower), max(max(min(stop, high), low), upper)
+        possible = (low - high, high - low) if self.contrast.is_difference else (low, high)
+        found = []
+        for lipschitz, lower, upper in zip(grid, *self.bounds(grid), strict=True):
+            bracket = self.study.inference.bracket(*self.limits(lipschitz))
+            ends = bracket.interval(self.options.level)
+            found.append(Estimate(float(lower), float(upper), ends, possible, bracket))
+        return found
 
     def limits(self, lipschitz: Floats) -> tuple[Scores, Scores]:
         """Scores whose expectations lie below and above the truth."""
@@ -102,7 +127,8 @@ class Question:
         if not split.cells:
             return [(split, None)] * 2
         if self._last is None or self._last[0] != lipschitz.tobytes():
-            parts = self.borrowing.scores(lipschitz, NORMAL.inv_cdf(self.options.level))
+            z = NORMAL.inv_cdf(self.options.level) * math.sqrt(self.study.share)
+            parts = self.borrowing.scores(lipschitz, z)
             self._last = (
                 lipschitz.tobytes(),
                 [
@@ -120,71 +146,16 @@ class Question:
         bounds, inference = self.weighting.bounds, self.study.inference
         if bounds.cells:
             return False
-        error = math.sqrt(inference.variance(bounds.scores.own))
+        error = math.sqrt(inference.variance(bounds.scores.own) * self.study.share)
         held = max(self.weighting.interval.capped_mass, self.weighting.unexplained_mass)
         return held * float(self.study.log.reward.std()) <= error / 4
 
-    def bounded_actions(self, lipschitz: Floats) -> list[int]:
+    @property
+    def left_uncapped(self) -> bool:
+        """Whether the last interval left the mass behind the cap to the weights."""
+        used = self._last[1] if self._last else []
+        return any(split is not self.weighting.interval for split, _ in used)
+
+    def bounded_actions(self, lipschitz: Floats) -> frozenset[int]:
         """The actions on which the interval leans on L."""
-        return self.weighting.interval.bounded_actions(lipschitz)
-
-    def lipschitz_floor(self, actions: list[int]) -> Floats:
-        return np.array([slope_limit(self.study, a, self.options.level) for a in actions])
-
-    def objection(self, lipschitz: Floats) -> str | None:
-        """Why the log does not support a conclusion that rests on this L, if it does not."""
-        actions, labels = self.bounded_actions(lipschitz), self.study.log.actions
-        floors = self.lipschitz_floor(actions)
-        steep = {
-            a: floor
-            for a, floor in zip(actions, floors, strict=True)
-            if contradicts(floor, lipschitz[a])
-        }
-        if steep:
-            least = max(steep.values())
-            needs = (
-                f"L is at least {least:.3g}"
-                if least < math.inf
-                else "it runs against the metric's directions"
-            )
-            return (
-                f"The log contradicts this L: the reward of {listing(labels[a] for a in steep)} "
-                f"varies so much that {needs}."
-            )
-        if unexplained := [labels[a] for a in actions if column_seems_missing(self.study, a)]:
-            return (
-                f"The context does not predict where {listing(unexplained)} could be played, so a "
-                "column that the logger acted on is probably missing, and bounds that use L "
-                "would be falsely tight. Add the column, or state random_support if availability "
-                "varied at random."
-            )
-        return None
-
-    def notes(self) -> list[str]:
-        """What was done that a reader should know of."""
-        study, log, split = self.study, self.study.log, self.weighting.interval
-        notes = [*log.notes, *(study.outcomes.notes if study.has_outcomes else ())]
-        if log.propensity is None:
-            notes.append("Propensities were estimated, and the interval trusts that estimate.")
-        if split.capped_mass:
-            scope = "for the interval" if study.settings.max_weight is None else "throughout"
-            fate = "is bounded like unsupported mass"
-            if self._last and any(used is not split for used, _ in self._last[1]):
-                fate = "is too small to matter, and stays uncapped where nothing bounds it"
-            notes.append(
-                f"Weights were capped at {split.cap:.3g} {scope}; the {split.capped_mass:.2g} of "
-                f"mass behind the cap {fate}."
-            )
-        if repaired := [log.actions[a] for a in self.envelopes.repaired]:
-            notes.append(
-                f"The fitted model of {listing(repaired)} was steeper than L, and was flattened "
-                "to fit."
-            )
-        if unplayed := _never_played(self.weighting.bounds):
-            notes.append(f"Never played, and so bounded by the range alone: {listing(unplayed)}.")
-        return notes
-
-
-def _never_played(split: Split) -> list[object]:
-    study = split.study
-    return [study.log.actions[a] for a in split.actions if not study.can_bound(a, 0.0)]
+        return frozenset(self.weighting.interval.bounded_actions(lipschitz))

@@ -3,109 +3,122 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from opebounds.errors import InfeasibleError
 from opebounds.estimation import wording
-from opebounds.estimation.answers import judge
+from opebounds.estimation.answers import assuming_nothing, no_lipschitz
+from opebounds.estimation.bracket import Estimate
 from opebounds.estimation.donors import Search
+from opebounds.estimation.inquiry import Inquiry
+from opebounds.estimation.objections import objection
 from opebounds.estimation.question import Question, imputed
-from opebounds.estimation.weighting import Contrast
+from opebounds.estimation.slope_limit import slope_limit
 from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Floats
-from opebounds.results.estimates import UNDECIDED
+from opebounds.results.estimates import UNDECIDED, verdict_of
 from opebounds.results.sensitivity import Curve, Sensitivity
 
 STEPS = 16
-PRECISION = 1.02
-"""The breakdown is found to within this factor, and never overstated."""
 
 
-def sensitivity(value: Question, lead: Question, grid: Floats | None, baseline: str) -> Sensitivity:
-    study = lead.study
-    every = np.ones(len(study.log.actions))
-    floor = float(lead.lipschitz_floor(lead.bounded_actions(every)).max(initial=0.0))
-    least = max(floor, _steepest_model(lead))
-    own_grid = _grid(value, max(least, _steepest_model(value)))
+def sensitivity(inquiry: Inquiry, grid: Floats | None, baseline: str) -> Sensitivity:
+    study, every = inquiry.study, np.ones(len(inquiry.study.log.actions))
+    bounded = inquiry.gather(partial(Question.bounded_actions, lipschitz=every))
+    floor = max((slope_limit(study, a, inquiry.level) for a in bounded), default=0.0)
+    least = max(floor, _steepest_model(inquiry, alone=False))
+    own_grid = _grid(inquiry.sample.policy, max(least, _steepest_model(inquiry, alone=True)))
     grid = own_grid if grid is None else grid
-    difference = Curve(**_curve(lead, grid))
-    known = {
-        float(x): UNDECIDED if math.isnan(ci[0]) else judge(lead, x * every, (ci[0], ci[1]))[0]
-        for x, ci in zip(grid, difference.ci, strict=True)
-    }
-    verdicts = tuple(known[float(x)] for x in grid)
+    value, lead, baseline_value, unassuming = inquiry.gather(partial(_trace_both, grid))
 
-    def verdict_at(x: float) -> str:
-        if x not in known:
-            feasible = lead.envelopes.infeasible(x * every) is None
-            known[x] = judge(lead, x * every, lead.at(x * every)[2])[0] if feasible else UNDECIDED
-        return known[x]
+    def judge(x: float, found: Estimate) -> str:
+        leans = study.assumes(x) and not math.isnan(found.lower)
+        doubted = leans and objection(study, bounded, x * every, inquiry.level)
+        return verdict_of((unassuming if doubted else found).ci)
 
-    verdict, breakdown = verdict_at(math.inf), math.inf
+    known = {x: judge(x, found) for x, found in zip(grid.tolist(), lead.steps, strict=True)}
+
+    def verdicts_at(steps: list[float]) -> list[str]:
+        if new := [x for x in steps if x not in known]:
+            found = inquiry.gather(partial(Question.along, grid=np.array(new)))
+            known.update(zip(new, map(judge, new, found), strict=True))
+        return [known[x] for x in steps]
+
+    (verdict,), breakdown = verdicts_at([math.inf]), math.inf
     if verdict == UNDECIDED and least < math.inf:
         start = max(least * (1 + 1e-6), float(own_grid[0]) / 100)
-        decided = [x for x, found in known.items() if found != UNDECIDED]
-        start = max(decided, default=start)
-        verdict = verdict_at(start)
+        start = max((x for x, found in known.items() if found != UNDECIDED), default=start)
+        (verdict,) = verdicts_at([start])
         if verdict != UNDECIDED:
             stop = min(x for x, found in known.items() if x > start and found != verdict)
-            breakdown = last_true(lambda x: verdict_at(x) == verdict, start, stop)
+            breakdown = inquiry.last_true(
+                lambda steps: [v == verdict for v in verdicts_at(steps)], start, stop, 1e-99
+            )
     finite = verdict != UNDECIDED and breakdown < math.inf
+    limits = wording.column_limits(study, breakdown, wording.MOST_NAMED) if finite else ()
     return Sensitivity(
-        **_curve(value, grid),
+        **value.fields(),
         lipschitz=arrays.frozen(grid),
-        difference=difference,
-        verdicts=verdicts,
+        difference=Curve(**lead.fields()),
+        verdicts=tuple(verdicts_at(grid.tolist())),
         verdict=verdict,
         breakdown=None if verdict == UNDECIDED else breakdown,
-        breakdown_limits=tuple(wording.column_limits(study, breakdown, wording.MOST_NAMED))
-        if finite
-        else (),
+        breakdown_limits=tuple(limits),
         lipschitz_floor=floor,
         baseline=baseline,
-        baseline_value=_baseline_value(lead),
-        level=lead.options.level,
-        objection=lead.objection(every * arrays.LARGEST),
+        baseline_value=baseline_value,
+        level=inquiry.level,
+        objection=objection(study, bounded, every * arrays.LARGEST, inquiry.level),
+        parts=inquiry.parts,
     )
 
 
-def last_true(
-    holds: Callable[[float], bool], start: float, stop: float, tiny: float = 1e-99
-) -> float:
-    """Bisects between a number at which a claim holds and one, perhaps infinite, at which it
-    fails."""
-    while stop > start * PRECISION and start < 1e99 and stop > tiny:
-        middle = 4 * start if stop == math.inf else math.sqrt(start * stop) or stop / 8
-        middle = middle or 1.0
-        start, stop = (middle, stop) if holds(middle) else (start, middle)
-    return start
+class _Trace(NamedTuple):
+    steps: list[Estimate]
+    imputed: float
+    no_assumption: tuple[float, float]
+
+    @classmethod
+    def of(cls, question: Question, grid: Floats) -> _Trace:
+        estimate = imputed(question.study, question.contrast)
+        return cls(question.along(grid), estimate, _range_alone(question))
+
+    def fields(self) -> dict[str, Any]:
+        return {
+            name: arrays.frozen(np.array([getattr(step, name) for step in self.steps]))
+            for name in ("lower", "upper", "ci")
+        } | {"imputed": self.imputed, "no_assumption": self.no_assumption}
 
 
-def _curve(question: Question, grid: Floats) -> dict[str, Any]:
-    table = np.outer(grid, np.ones(len(question.study.log.actions)))
-    feasible = np.flatnonzero([question.envelopes.infeasible(row) is None for row in table])
-    lower, upper, ci = (
-        np.full(len(grid), math.nan),
-        np.full(len(grid), math.nan),
-        np.full((len(grid), 2), math.nan),
-    )
-    lower[feasible], upper[feasible] = question.bounds(table[feasible])
-    for step in feasible:
-        ci[step] = question.interval(table[step], lower[step], upper[step])
-    return {
-        "lower": arrays.frozen(lower),
-        "upper": arrays.frozen(upper),
-        "ci": arrays.frozen(ci),
-        "imputed": imputed(question.study, question.contrast),
-        "no_assumption": question.assuming_nothing[:2],
-    }
+def _trace_both(grid: Floats, lead: Question) -> tuple[_Trace, _Trace, float, Estimate]:
+    """The policy's value, its lead, the baseline's value, and the lead from the range alone."""
+    lower, upper = _range_alone(lead.baseline)
+    middle = (lower + upper) / 2 if math.isfinite(upper - lower) else math.nan
+    return _Trace.of(lead.policy, grid), _Trace.of(lead, grid), middle, assuming_nothing(lead)
 
 
-def _steepest_model(question: Question) -> float:
-    error = question.envelopes.infeasible(np.zeros(len(question.study.log.actions)))
-    return error.smallest_lipschitz if error else 0.0
+def _range_alone(question: Question) -> tuple[float, float]:
+    lower, upper = question.bounds(no_lipschitz(question.study)[None])
+    return float(lower[0]), float(upper[0])
+
+
+def _steepest_model(inquiry: Inquiry, alone: bool) -> float:
+    """The least L that a user's model allows: for the policy alone, or for its lead."""
+    try:
+        if inquiry.study.settings.outcome_model is not None:
+            inquiry.gather(partial(_require_flat, alone))
+    except InfeasibleError as error:
+        return error.smallest_lipschitz
+    return 0.0
+
+
+def _require_flat(alone: bool, lead: Question) -> None:
+    envelopes = (lead.policy if alone else lead).envelopes
+    if error := envelopes.infeasible(np.zeros(len(lead.study.log.actions))):
+        raise error
 
 
 def _grid(question: Question, least: float) -> Floats:
@@ -127,11 +140,3 @@ def _grid(question: Question, least: float) -> Floats:
     # Below this, even the farthest cells hardly feel L.
     start = max(least * (1 + 1e-6) if least < math.inf else 0.0, room / far / 100)
     return np.geomspace(start, max(room / typical, 10 * start), STEPS)
-
-
-def _baseline_value(lead: Question) -> float:
-    study, baseline = lead.study, lead.contrast.baseline
-    if baseline is None or baseline is study.log.logging_policy:
-        return study.inference.mean(study.log.reward)
-    lower, upper, _ = Question(study, Contrast(baseline), lead.options).assuming_nothing
-    return (lower + upper) / 2 if math.isfinite(upper - lower) else math.nan

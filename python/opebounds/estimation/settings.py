@@ -53,13 +53,13 @@ class Options:
         )
 
 
-def read_ranges(log: Log, reward_range: Any, mean_range: Any) -> tuple[Range, Range]:
-    binary = bool(((log.reward == 0) | (log.reward == 1)).all())
+def read_ranges(reward: Floats, reward_range: Any, mean_range: Any) -> tuple[Range, Range]:
+    binary = bool(((reward == 0) | (reward == 1)).all())
     rewards = (0.0, 1.0) if binary else (-math.inf, math.inf)
     if reward_range is not None:
         low, high = rewards = _range(reward_range, "reward_range")
-        inside = (log.reward >= low) & (log.reward <= high)
-        arrays.require(inside, log.reward, "reward", f"a value within reward_range {rewards}")
+        inside = (reward >= low) & (reward <= high)
+        arrays.require(inside, reward, "reward", f"a value within reward_range {rewards}")
     if mean_range is None:
         return rewards, rewards
     low, high = _range(mean_range, "mean_range")

@@ -11,7 +11,8 @@ import math
 
 import numpy as np
 
-from opebounds.estimation.intervals import LOWER, NORMAL, Inference, Scores
+from opebounds.estimation.bracket import NORMAL, critical
+from opebounds.estimation.intervals import LOWER, Inference, Scores
 from opebounds.estimation.study import Study
 from opebounds.inputs.arrays import Floats, Ints
 
@@ -28,11 +29,6 @@ def slope_limit(study: Study, action: int, level: float) -> float:
     # Half the usual error rate: a wrong refusal costs the user a sound verdict.
     z = -NORMAL.inv_cdf((1 - level) / 2 / tests)
     return study.once(("slope limit", family, level), lambda: _limit(study, family, z))
-
-
-def contradicts(floor: float, lipschitz: float) -> bool:
-    """An infinite floor means that the log runs against a monotone column, which no L excuses."""
-    return floor > lipschitz or floor == math.inf
 
 
 def _limit(study: Study, family: int, z: float) -> float:
@@ -66,9 +62,8 @@ def _limit(study: Study, family: int, z: float) -> float:
     )
     constant = np.full(len(paired), (signs * centre).mean())
     limit = inference.limit(Scores(constant + residuals, signs, unseen_variance=unseen), LOWER)
-    rise = (limit.estimate - limit.margin(inference.critical(NORMAL.cdf(z), math.inf))) * len(
-        paired
-    )
+    margin = limit.margin(critical(NORMAL.cdf(z), inference.units, math.inf))
+    rise = (limit.estimate - margin) * len(paired)
     if not rise > 1e-9 * float(np.abs(rewards).sum()):
         return 0.0
     return rise / distance * (1 - 1e-9) if distance else math.inf

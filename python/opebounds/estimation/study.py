@@ -33,19 +33,25 @@ KEPT_BYTES = 192 << 20
 
 
 class Study:
-    def __init__(self, log: Log, settings: Settings, threads: Threads) -> None:
+    def __init__(self, log: Log, settings: Settings, threads: Threads, share: float = 1.0) -> None:
         self.log, self.settings, self.threads = log, settings, threads
+        self.share = share
+        """The fraction of the whole log's rows that these are. Noise is judged as in the whole."""
+        self.cap = settings.max_weight or math.sqrt(len(log) / share)
+        """On importance weights, for intervals."""
         self.space = Space(log, settings.metric, settings.action_features)
         self._fitted: dict[Hashable, Any] = {}
         self._kept: dict[Hashable, Any] = {}
         self._kept_bytes = 0
 
-    def __reduce__(self) -> tuple[type[Study], tuple[Log, Settings, Threads]]:
-        return Study, (self.log, self.settings, self.threads)
+    def __reduce__(self) -> tuple[type[Study], tuple[Log, Settings, Threads, float]]:
+        return Study, (self.log, self.settings, self.threads, self.share)
 
     def of(self, key: Hashable, log: Callable[[], Log]) -> Study:
         """The study of a variant of this log, with the same settings."""
-        return self.once(("variant", key), lambda: Study(log(), self.settings, self.threads))
+        return self.once(
+            ("variant", key), lambda: Study(log(), self.settings, self.threads, self.share)
+        )
 
     def part(self, rows: Ints) -> Study:
         """The study of some of the rows. Scales taken from the data stay those of the whole log."""
@@ -66,7 +72,7 @@ class Study:
             action_features=None,
             metric=Metric(),
         )
-        return Study(self.log.as_one_action(), settings, self.threads)
+        return Study(self.log.as_one_action(), settings, self.threads, self.share)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that the order of calls changes nothing."""
@@ -98,11 +104,15 @@ class Study:
         """The rows that played an action of a family."""
         return np.arange(len(self.log)) if self.space.joined else self.folds.by_action[family]
 
+    def assumes(self, lipschitz: float) -> bool:
+        return lipschitz < math.inf or (lipschitz == math.inf and self.space.distance.monotone)
+
     def can_bound(self, action: int, lipschitz: float) -> bool:
         """Whether this L, with the metric and the log, says more of an action than the range
         does."""
-        assumed = lipschitz < math.inf or (lipschitz == math.inf and self.space.distance.monotone)
-        return assumed and (self.space.joined or len(self.folds.by_action[action]) > 0)
+        return self.assumes(lipschitz) and (
+            self.space.joined or len(self.folds.by_action[action]) > 0
+        )
 
     def check_lipschitz(self, lipschitz: Floats) -> Floats:
         if self.space.joined and lipschitz.min() < lipschitz.max():

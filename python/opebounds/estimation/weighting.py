@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from opebounds.errors import InputError
+from opebounds.estimation.bracket import Limit
 from opebounds.estimation.intervals import Scores
 from opebounds.estimation.study import Study
 from opebounds.inputs import arrays
@@ -205,38 +207,50 @@ class Split:
         return float(third / second) if second else 0.0
 
 
-class Weighting:
-    """The split behind the bounds and the one behind the interval, which may cap weights."""
+class Reach(NamedTuple):
+    """How well the weights bear out a stated support."""
 
-    def __init__(self, study: Study, contrast: Contrast) -> None:
+    missing: Limit
+    """Supported mass that they fail to account for."""
+    heavy: bool
+    """Whether any exceeds the cap."""
+
+
+class Weighting:
+    """The split behind the bounds and the one behind the interval, which may cap weights.
+
+    Part of a log is given the whole log's `reach`, so that all parts choose alike.
+    """
+
+    def __init__(self, study: Study, contrast: Contrast, reach: Reach | None = None) -> None:
         self.study, self.contrast = study, contrast
-        log, stated = study.log, study.settings.max_weight
-        # A stated support does not say which supported actions are too rare to have turned up.
-        self._stated_support = log.support is not None and log.logging_policy is None
-        self.cap = math.sqrt(len(log)) if stated is None else stated
-        cap = math.inf if stated is None else stated
+        log, cap = study.log, study.settings.max_weight or math.inf
         self.bounds = Split(study, contrast, cap, log.support is None)
-        if self._stated_support:
-            self._refuse_false_support()
-            if self.bounds.capped_mass:
+        self.reach = None
+        # A stated support does not say which supported actions are too rare to have turned up.
+        if log.support_is_stated:
+            self.reach = reach or Reach(self._shortfall(), self._is_heavy())
+            self._refuse_false_support(self.reach.missing)
+            if self.reach.heavy and cap < math.inf:
                 self.bounds = Split(study, contrast, cap, True)
 
     @cached_property
     def interval(self) -> Split:
-        bounds = self.bounds
-        if self.cap == bounds.cap:
+        study, bounds = self.study, self.bounds
+        if study.cap == bounds.cap:
             return bounds
-        heavy = np.abs(bounds.raw_weight).max() > self.cap
-        if self.study.log.logging_policy is None and not heavy and not self.unexplained_mass:
+        heavy = self.reach.heavy if self.reach else self._is_heavy()
+        if study.log.logging_policy is None and not heavy and not self.unexplained_mass:
             return bounds
-        split = Split(self.study, self.contrast, self.cap, self.study.log.logging_policy is None)
+        split = Split(study, self.contrast, study.cap, study.log.logging_policy is None)
         if not split.blind and not split.capped_mass:
             split.scores = replace(bounds.scores, heaviness=split.heaviness)
         return split
 
-    @cached_property
-    def _shortfall(self) -> tuple[float, float]:
-        """Supported mass that the weights fail to account for, and its standard error."""
+    def _is_heavy(self) -> bool:
+        return bool(np.abs(self.bounds.raw_weight).max() > self.study.cap)
+
+    def _shortfall(self) -> Limit:
         inference, log = self.study.inference, self.study.log
         missing = -np.abs(self.bounds.raw_weight) - self.bounds.unsupported
         for rows in arrays.blocks(len(log), len(log.actions)):
@@ -245,18 +259,18 @@ class Weighting:
                 if self.contrast.baseline is None
                 else np.abs(self.contrast.block(rows)).sum(axis=1)
             )
-        return inference.mean(missing), math.sqrt(inference.variance(missing))
+        return Limit(inference.mean(missing), inference.variance(missing))
 
     @property
     def unexplained_mass(self) -> float:
         """Mass that a stated support covers but the weights clearly do not reach."""
-        if not self._stated_support:
+        if self.reach is None:
             return 0.0
-        missing, error = self._shortfall
-        return missing if missing > 3 * error + 1e-6 else 0.0
+        missing = self.reach.missing
+        return missing.estimate if missing.estimate > missing.margin(3) + 1e-6 else 0.0
 
-    def _refuse_false_support(self) -> None:
-        missing, error = self._shortfall
+    def _refuse_false_support(self, shortfall: Limit) -> None:
+        missing, error = shortfall.estimate, shortfall.margin(1)
         one_row = 1 / np.quantile(self.study.propensity, 0.01) / self.study.inference.units
         if self.study.log.propensity is not None and missing > 5 * error + 8 * one_row + 0.02:
             raise InputError(

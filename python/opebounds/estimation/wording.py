@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from opebounds.errors import listing
+from opebounds.estimation.bracket import Estimate
 from opebounds.estimation.settings import Range
 from opebounds.estimation.study import Study
 from opebounds.geometry.metric import CATEGORY, DECREASING, INCREASING
@@ -82,10 +83,16 @@ def infinite_note(ci: Range, uses_lipschitz: bool) -> list[str]:
     ]
 
 
-def advice(
-    study: Study, lower: float, upper: float, ci: Range, explore: list[int], uses_lipschitz: bool
-) -> str:
+def sample_note(study: Study) -> list[str]:
+    rows = len(study.log)
+    return [f"From a random {rows:,} of the log's {rows / study.share:,.0f} rows."] * (
+        study.share < 1
+    )
+
+
+def advice(study: Study, found: Estimate, explore: list[int], uses_lipschitz: bool) -> str:
     """What would settle an undecided comparison."""
+    lower, upper, ci = found.lower, found.upper, found.ci
     labels = listing((study.log.actions[a] for a in explore), 3)
     if lower == upper == ci[0] == ci[1] == 0:
         return "The two policies act alike on every row."

@@ -38,7 +38,15 @@ class Envelope:
             raise InputError("points has no rows; expected at least one")
         self._distance = as_metric(metric).resolve(self._schema, matrix)
         heights = arrays.vector(values, "values", len(matrix))
-        self._cones = Cones(Index(matrix, self._distance, Threads(n_jobs).runner), heights)
+        self.__setstate__((self._schema, self._distance, matrix.copy(), heights, Threads(n_jobs)))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._state
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._state = state
+        self._schema, self._distance, points, values, threads = state
+        self._cones = Cones(Index(points, self._distance, threads.runner), values)
 
     def bounds(
         self,

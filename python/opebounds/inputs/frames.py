@@ -45,8 +45,16 @@ def as_frame(data: Any) -> nw.DataFrame[Any] | None:
     import narwhals as nw
 
     if isinstance(wrapped, nw.LazyFrame):
-        raise InputError("a lazy frame cannot be used here; collect or compute it first")
+        raise InputError(
+            "a lazy frame cannot be used here; collect or compute it first, or give a Dask frame "
+            "to scan_log"
+        )
     return wrapped if isinstance(wrapped, nw.DataFrame) else None
+
+
+def is_dask(data: Any) -> bool:
+    dask = sys.modules.get("dask.dataframe")
+    return dask is not None and isinstance(data, dask.DataFrame)
 
 
 def is_text(series: nw.Series[Any]) -> bool:

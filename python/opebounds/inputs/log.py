@@ -56,7 +56,6 @@ class Log:
     notes: tuple[str, ...]
     """What a reader of files has to say about them."""
     _index: Any
-    _open: bool
 
     def __init__(
         self,
@@ -89,7 +88,10 @@ class Log:
             raise InputError("context has no rows; expected at least one")
         codes, seen = arrays.labelled(action, "action", rows)
         table = support if logging_policy is None else logging_policy
-        listed = _list_actions(actions, seen, table, contexts)
+        columns = None
+        if actions is None and policies.is_function(table):
+            table, columns = policies.call(table, contexts, slice(0, 2), "logging_policy")
+        listed = list_actions(actions, seen, table, columns)
         check_size(rows, len(listed))
         self._set(
             reader=Reader(contexts, listed),
@@ -100,7 +102,6 @@ class Log:
             random_support=bool(random_support),
             notes=(),
             _index=index,
-            _open=actions is None and table is None,
         )
         if logging_policy is None:
             self._read_propensity(propensity, support)
@@ -204,6 +205,16 @@ class Log:
         return self.reader.actions.labels
 
     @property
+    def played_labels(self) -> Labels:
+        """The actions that were ever played."""
+        return tuple(self.actions[a] for a in np.flatnonzero(np.bincount(self.played)))
+
+    @property
+    def support_is_stated(self) -> bool:
+        """Whether the support is the user's word, with no logging policy to show it."""
+        return self.support is not None and self.logging_policy is None
+
+    @property
     def action(self) -> NDArray[Any]:
         """The label of each row's action."""
         return np.array(self.actions)[self.played]
@@ -256,11 +267,11 @@ class Log:
         new = error.labels
         if isinstance(old.labels[0], int):
             new = tuple(int(x) if isinstance(x, str) and x.isdecimal() else x for x in new)
-        if not self._open or any(type(label) is not type(old.labels[0]) for label in new):
+        if not old.open or any(type(label) is not type(old.labels[0]) for label in new):
             raise error
         labels = old.labels + new
         check_size(len(self), len(labels))
-        actions = Actions(labels, labels == tuple(range(len(labels))))
+        actions = Actions(labels, labels == tuple(range(len(labels))), open=True)
         return self.replace(reader=Reader(self.reader.contexts, actions, self.reader.slots))
 
 
@@ -272,15 +283,16 @@ def check_size(rows: int, actions: int) -> None:
         )
 
 
-def _list_actions(actions: Any, seen: Labels, table: Any, contexts: Contexts) -> Actions:
+def list_actions(actions: Any, seen: Labels, table: Any, columns: Labels | None = None) -> Actions:
+    """As the user lists them, or as a table's columns do, or else those that were played."""
+    if isinstance(actions, Actions):
+        return actions
     if actions is not None:
         codes, labels = arrays.labelled(actions, "actions")
         if len(labels) < len(codes):
             raise InputError(f"actions lists {labels[np.argmax(np.bincount(codes))]!r} twice")
         return Actions(tuple(labels[code] for code in codes), True)
-    width, columns = 0, None
-    if policies.is_function(table):
-        table, columns = policies.call(table, contexts, slice(0, 2), "logging_policy")
+    width = 0
     if (frame := frames.as_frame(table)) is not None and len(frame.columns) > 1:
         columns = tuple(frame.columns)
     elif table is not None and len(shape := arrays.as_array(table, "logging_policy").shape) > 1:
@@ -295,8 +307,8 @@ def _list_actions(actions: Any, seen: Labels, table: Any, contexts: Contexts) ->
     counts = [label for label in seen if isinstance(label, int) and label >= 0]
     # Large whole numbers, far apart, are identifiers rather than positions.
     if len(counts) == len(seen) and (width > 1 or max(counts) < 2 * len(seen) + 64):
-        return Actions(tuple(range(width if width > 1 else max(counts) + 1)), True)
-    return Actions(seen, False)
+        return Actions(tuple(range(width if width > 1 else max(counts) + 1)), True, table is None)
+    return Actions(seen, False, table is None)
 
 
 def _positions(actions: Actions, codes: Ints, seen: Labels) -> Ints:

@@ -34,6 +34,8 @@ class Actions:
     labels: Labels
     ordered: bool
     """Whether users know this order, so that unlabelled columns can be trusted to follow it."""
+    open: bool = False
+    """Whether a policy may bring more, since nothing that the user stated rules them out."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from opebounds.estimation.pools import is_trusted, pooled_limits
+from opebounds.estimation.objections import objection
+from opebounds.estimation.pools import pooled_limits
 from opebounds.estimation.study import Study
 from opebounds.geometry.index import Cones, Index
 from opebounds.inputs import arrays
@@ -23,7 +24,7 @@ class ScoreTables:
 
     def __init__(self, study: Study, lipschitz: Floats) -> None:
         self.study, log = study, study.log
-        cap = study.settings.max_weight or math.sqrt(len(log))
+        cap = study.cap
         self.inverse = np.minimum(1 / study.propensity, cap)
         self.reached = np.zeros((len(log), len(log.actions)))
         if log.logging_policy is not None:
@@ -43,7 +44,7 @@ class ScoreTables:
             if (
                 len(rows)
                 and study.can_bound(action, lipschitz[action])
-                and is_trusted(study, action, lipschitz[action])
+                and not objection(study, [action], lipschitz)
             ):
                 self.limits[rows, action] = np.maximum(
                     self.limits[rows, action], self._limit(rows, action, lipschitz[action])

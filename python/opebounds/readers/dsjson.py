@@ -69,7 +69,7 @@ class Decisions:
             chances[[column[label] for label in line.chances]] = list(line.chances.values())
         weights = np.array([line.weight for line in self.lines])
         return {
-            "context": self._context(context, categorical),
+            "context": self.context(context, categorical),
             "action": [line.played for line in self.lines],
             "reward": [line.reward for line in self.lines],
             "logging_policy": logging,
@@ -77,7 +77,7 @@ class Decisions:
             "sample_weight": weights if (weights != 1).any() else None,
         }
 
-    def _context(self, chosen: Sequence[str] | None, categorical: Sequence[str]) -> pl.DataFrame:
+    def context(self, chosen: Sequence[str] | None, categorical: Sequence[str]) -> pl.DataFrame:
         names = list(dict.fromkeys(name for line in self.lines for name in line.features))
         for missing in (name for name in (*(chosen or ()), *categorical) if name not in names):
             raise unknown("the decisions have no feature", missing, names)

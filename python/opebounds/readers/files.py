@@ -7,6 +7,7 @@ import csv
 import glob
 import gzip
 import io
+import itertools
 import json
 import lzma
 import os
@@ -72,6 +73,16 @@ def find(paths: Paths) -> list[Path]:
     return sorted(found)
 
 
+def protect(inputs: Sequence[Paths], output: str | os.PathLike[str]) -> None:
+    """Refuses an output that would replace an input, or that has no folder, before any work is
+    done."""
+    target = Path(output).expanduser()
+    if not target.resolve().parent.is_dir():
+        raise InputError(f"{printable(output)} cannot be written: its folder does not exist")
+    if target.exists() and any(target.samefile(file) for paths in inputs for file in find(paths)):
+        raise InputError(f"{printable(output)} is one of the inputs, and would be overwritten")
+
+
 def format_of(path: Path) -> str:
     name = path.with_suffix("") if path.suffix.lower() in UNPACKERS else path
     if name.suffix.lower() not in FORMATS:
@@ -113,49 +124,84 @@ def open_text(path: Path, encoding: str) -> IO[str]:
 
 @dataclass(frozen=True)
 class Part:
-    """One file. Text files give every column as text."""
+    """Consecutive rows of a file. Delimited text gives every column as text."""
 
     path: Path
     frame: pl.LazyFrame
     names: list[str]
     """The frame's columns, as the file spells them."""
-    first_line: int | None = None
-    """The line of the first row, where rows are lines."""
+    rows: int
+    first: int = 0
+    """The number of its first row in the file, or of that row's line."""
+    in_lines: bool = False
     separator: str | None = None
 
     def place(self, row: int) -> str:
-        where = f"row {row}" if self.first_line is None else f"line {self.first_line + row}"
-        return f"{printable(self.path)}: {where}"
+        return f"{printable(self.path)}: {'line' if self.in_lines else 'row'} {self.first + row}"
 
 
 def open_part(path: Path, expected: Sequence[str], encoding: str) -> Part:
+    """A whole file."""
+    (part,) = open_parts(path, expected, encoding, None)
+    return part
+
+
+def open_parts(
+    path: Path, expected: Sequence[str], encoding: str, most: int | None
+) -> Iterator[Part]:
+    """A file, about `most` rows at a time. Only one part's text is read at once."""
     kind = format_of(path)
     with reading(path):
         if kind == "parquet":
-            frame = pl.scan_parquet(path, glob=False, hive_partitioning=True)
-            return Part(path, frame, frame.collect_schema().names())
+            yield from _parquet(path, most)
+            return
         with open_text(path, encoding) as file:
-            if kind == "text":
-                return _delimited(path, file, expected)
-            return _json(path, file.read().rstrip())
+            yield from (
+                _delimited(path, file, expected, most)
+                if kind == "text"
+                else _json(path, file, most)
+            )
 
 
-def _json(path: Path, text: str) -> Part:
-    if not text:
+def _parquet(path: Path, most: int | None) -> Iterator[Part]:
+    frame = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=True)
+    names, rows = frame.collect_schema().names(), frame.select(pl.len()).collect().item()
+    step = most or max(rows, 1)
+    for start in range(0, max(rows, 1), step):
+        yield Part(path, frame.slice(start, step), names, min(step, rows - start), start)
+
+
+def _lines(file: IO[str], most: int | None) -> str:
+    return file.read() if most is None else "".join(itertools.islice(file, most))
+
+
+def _json(path: Path, file: IO[str], most: int | None) -> Iterator[Part]:
+    line, rows = 1, 0
+    while text := _lines(file, most):
+        if not rows and text.lstrip().startswith("["):
+            table = pl.read_json((text + file.read()).encode(), infer_schema_length=None)
+            yield Part(path, table.lazy(), table.columns, len(table))
+            return
+        if filled := text.rstrip():
+            table = _json_lines(path, filled, line)
+            in_lines = len(table) == filled.count("\n") + 1
+            yield Part(
+                path, table.lazy(), table.columns, len(table), line if in_lines else rows, in_lines
+            )
+            rows += len(table)
+        line += text.count("\n")
+    if not rows:
         raise InputError(f"{printable(path)} is empty")
-    if text.lstrip()[0] == "[":
-        table = pl.read_json(text.encode(), infer_schema_length=None)
-        return Part(path, table.lazy(), table.columns)
+
+
+def _json_lines(path: Path, text: str, first: int) -> pl.DataFrame:
     try:
-        table = pl.read_ndjson(text.encode(), infer_schema_length=None)
+        return pl.read_ndjson(text.encode(), infer_schema_length=None)
     except pl.exceptions.ComputeError:
         # Polars does not say which line it could not parse.
-        for number, line in enumerate(text.split("\n"), 1):
+        for number, line in enumerate(text.split("\n"), first):
             parse_line(line.strip() or "{}", f"{printable(path)}: line {number}")
         raise
-    return Part(
-        path, table.lazy(), table.columns, 1 if len(table) == text.count("\n") + 1 else None
-    )
 
 
 def parse_line(line: str, place: str) -> Any:
@@ -168,7 +214,9 @@ def parse_line(line: str, place: str) -> Any:
         raise InputError(f"{place} is not JSON: {getattr(error, 'msg', error)}") from None
 
 
-def _delimited(path: Path, file: IO[str], expected: Sequence[str]) -> Part:
+def _delimited(
+    path: Path, file: IO[str], expected: Sequence[str], most: int | None
+) -> Iterator[Part]:
     """The header is the line, and the separator the one, that give the most of the expected
     names."""
     head = [line for line in (file.readline() for _ in range(HEAD_LINES)) if line]
@@ -188,6 +236,14 @@ def _delimited(path: Path, file: IO[str], expected: Sequence[str]) -> Part:
     first = line + 1 + sum(name.count("\n") for name in names)
     # One column more than the header has, to catch rows with too many fields.
     schema = {str(i): pl.String for i in range(len(names) + 1)}
-    body = (separator * len(names) + "\n" + "".join(head[first:]) + file.read()).encode()
-    frame = pl.scan_csv(body, has_header=False, separator=separator, schema=schema).slice(1)
-    return Part(path, frame, names, first + 1, separator)
+    text = "".join(head[first:]) + _lines(file, most)
+    while True:
+        # A quoted value may hold line breaks, and must not be cut.
+        while most and text.count('"') % 2 and (more := _lines(file, most // 64 + 1)):
+            text += more
+        body, lines = (separator * len(names) + "\n" + text).encode(), text.count("\n")
+        frame = pl.scan_csv(body, has_header=False, separator=separator, schema=schema).slice(1)
+        yield Part(path, frame, names, lines, first + 1, True, separator)
+        first += lines
+        if not (text := _lines(file, most)):
+            return

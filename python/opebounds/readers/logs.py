@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +37,30 @@ class Layout:
     categorical: Sequence[str] = ()
     random_support: bool = False
     encoding: str = ENCODING
+
+    def __post_init__(self) -> None:
+        for field in ("context", "categorical"):
+            if isinstance(lone := getattr(self, field), str):
+                object.__setattr__(self, field, [lone])
+
+    def require_names(self) -> None:
+        if missing := [name for name in ("context", "action", "reward") if not getattr(self, name)]:
+            raise InputError(
+                f"name the columns that hold {listing(missing)}; only DSJSON needs none"
+            )
+        for name in self.names:
+            if not isinstance(name, str):
+                raise InputError(
+                    f"a column of a file goes by its name; got a {type(name).__name__}"
+                )
+        for stray in (name for name in self.categorical if name not in (self.context or ())):
+            raise unknown("categorical: the context has no column", stray, self.context or ())
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The arguments of `Log` that no column holds."""
+        estimate = {"propensity": "estimate"} if self.propensity == "estimate" else {}
+        return {"support": self.support or None, "random_support": self.random_support, **estimate}
 
     @property
     def names(self) -> list[str]:
@@ -108,7 +132,7 @@ def read_log(
         encoding: Of text files.
     """
     layout = Layout(
-        context=[context] if isinstance(context, str) else context,
+        context=context,
         action=action,
         reward=reward,
         propensity=propensity,
@@ -118,7 +142,7 @@ def read_log(
         actions=actions,
         sample_weight=sample_weight,
         cluster=cluster,
-        categorical=[categorical] if isinstance(categorical, str) else categorical,
+        categorical=categorical,
         random_support=random_support,
         encoding=encoding,
     )
@@ -138,31 +162,22 @@ class LogFile:
         self.layout, self.source = layout, _open(path, layout, stored, also)
         source = self.source
         if isinstance(source, Decisions):
-            arguments = source.arguments(layout.context, layout.categorical)
+            arguments = source.arguments(layout.context, layout.categorical) | layout.stated
             known = arguments["actions"]
             if layout.cluster is not None:
-                arguments["cluster"] = source.arguments([layout.cluster], [layout.cluster])[
-                    "context"
-                ]
+                arguments["cluster"] = source.context([layout.cluster], [layout.cluster])
+            if layout.actions is not None:
+                logging = pl.DataFrame(
+                    arguments["logging_policy"], list(map(str, known)), orient="row"
+                )
+                arguments |= {"actions": _listed(layout.actions, known), "logging_policy": logging}
         else:
-            arguments = _arguments(source, layout)
+            arguments = log_arguments(source, layout)
             known = arguments["action"].unique().to_list()
         self.policies = [self._policy(policy, known) for policy in stored]
-        if layout.actions is not None:
-            arguments |= _listed(arguments, layout.actions, known)
-        with self.located():
-            log = Log(**arguments, random_support=layout.random_support)
+        with located(source):
+            log = Log(**arguments)
         self.log = log.replace(notes=tuple(dict.fromkeys(source.notes)))
-
-    @contextmanager
-    def located(self) -> Iterator[None]:
-        """Adds the file and line to an error that names a row."""
-        try:
-            yield
-        except InputError as error:
-            if (row := re.match(r"[^:]*: row (\d+)", str(error))) is None:
-                raise
-            raise InputError(f"{error} ({self.source.place(int(row[1]))})") from None
 
     def _policy(self, policy: StoredPolicy, labels: Sequence[Hashable]) -> pl.DataFrame | pl.Series:
         source = self.source
@@ -174,7 +189,7 @@ class LogFile:
             return policy.read(source, self.layout.names, labels)
         if policy.key is None:
             raise InputError("a policy file needs a key: the column that it shares with the log")
-        other = Table(policy.path, [policy.key, policy.column or ""], self.layout.encoding)
+        other = Table.open(policy.path, [policy.key, policy.column or ""], self.layout.encoding)
         other.load([policy.key, *policy.columns(other, [policy.key])])
         own = (
             pl.Series([str(line.event) for line in source.lines])
@@ -197,6 +212,17 @@ class LogFile:
         return policy.read(other, [policy.key], labels)[rows]
 
 
+@contextmanager
+def located(source: Table | Decisions) -> Iterator[None]:
+    """Adds the file and line to an error that names a row."""
+    try:
+        yield
+    except InputError as error:
+        if (row := re.match(r"[^:]*: row (\d+)", str(error))) is None:
+            raise
+        raise InputError(f"{error} ({source.place(int(row[1]))})") from None
+
+
 def _open(
     path: Paths, layout: Layout, stored: Sequence[StoredPolicy], also: Sequence[str]
 ) -> Table | Decisions:
@@ -211,13 +237,14 @@ def _open(
         if any(option is not None for option in stated):
             raise InputError("a DSJSON file states its own probabilities, support and weights")
         return Decisions(path, layout.encoding)
-    if missing := [name for name in ("context", "action", "reward") if not getattr(layout, name)]:
-        raise InputError(f"name the columns that hold {listing(missing)}; only DSJSON needs none")
-    for name in layout.names:
-        if not isinstance(name, str):
-            raise InputError(f"a column of a file goes by its name; got a {type(name).__name__}")
-    table = Table(path, layout.names, layout.encoding)
-    names = [*layout.names, *also]
+    layout.require_names()
+    table = Table.open(path, layout.names, layout.encoding)
+    table.load([*columns_for(table, layout, stored), *also])
+    return table
+
+
+def columns_for(table: Table, layout: Layout, stored: Iterable[StoredPolicy]) -> list[str]:
+    names = layout.names
     for prefix in (layout.logging_prefix, layout.support_prefix):
         names += [] if prefix is None else table.prefixed(prefix, layout.names).values()
     for policy in stored:
@@ -226,31 +253,30 @@ def _open(
             if policy.path is None
             else filter(None, [policy.key])
         )
-    table.load(names)
-    return table
+    return names
 
 
 def _may_be_dsjson(path: Paths) -> bool:
     return all(format_of(file) == "json" for file in find(path))
 
 
-def _arguments(table: Table, layout: Layout) -> dict[str, Any]:
+def log_arguments(table: Table, layout: Layout, labels: Sequence[Hashable] = ()) -> dict[str, Any]:
+    """What `Log` takes. `labels` are the played actions, if the table is only a piece of the
+    log."""
     assert layout.context and layout.action and layout.reward
-    for stray in (name for name in layout.categorical if name not in layout.context):
-        raise unknown("categorical: the context has no column", stray, layout.context)
     action = table.labels(layout.action, as_written=layout.actions is not None)
-    labels = action.unique().to_list()
-    arguments: dict[str, Any] = {
+    labels = labels or action.unique().to_list()
+    arguments = layout.stated | {
         "context": pl.DataFrame(
             {name: table.feature(name, name in layout.categorical) for name in layout.context}
         ),
         "action": action,
         "reward": table.numbers(layout.reward),
-        "support": layout.support or None,
     }
-    if layout.propensity is not None:
-        estimate = layout.propensity == "estimate"
-        arguments["propensity"] = "estimate" if estimate else table.numbers(layout.propensity)
+    if layout.actions is not None:
+        arguments["actions"] = _listed(layout.actions, labels)
+    if layout.propensity not in (None, "estimate"):
+        arguments["propensity"] = table.numbers(str(layout.propensity))
     for name, prefix in (
         ("logging_policy", layout.logging_prefix),
         ("support", layout.support_prefix),
@@ -264,22 +290,11 @@ def _arguments(table: Table, layout: Layout) -> dict[str, Any]:
     return arguments
 
 
-def _listed(
-    arguments: dict[str, Any], actions: Sequence[Hashable], known: Sequence[Hashable]
-) -> dict[str, Any]:
-    """The arguments that change when the user lists the actions, whose labels may be typed as
-    text."""
-    if isinstance(known[0], int):
-        actions = [
-            int(a) if isinstance(a, str) and re.fullmatch(r"-?\d+", a) else a for a in actions
-        ]
-    logging = arguments.get("logging_policy")
-    if isinstance(logging, np.ndarray):
-        return {
-            "actions": actions,
-            "logging_policy": pl.DataFrame(logging, list(map(str, known)), orient="row"),
-        }
-    return {"actions": actions}
+def _listed(actions: Sequence[Hashable], known: Sequence[Hashable]) -> Sequence[Hashable]:
+    """The user's list of actions, whose numbers may have been typed as text."""
+    if not isinstance(known[0], int):
+        return actions
+    return [int(a) if isinstance(a, str) and re.fullmatch(r"-?\d+", a) else a for a in actions]
 
 
 def _by_label(

@@ -27,11 +27,18 @@ BAND = r"^\d{1,3}\s*(-\s*\d{1,3}|\+)$"
 class Table:
     """The rows of one or more files. Only the columns passed to `load` are parsed."""
 
-    def __init__(self, paths: Paths, expected: Sequence[str], encoding: str) -> None:
-        self.parts = [files.open_part(path, expected, encoding) for path in files.find(paths)]
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts = parts
         self.notes: list[str] = []
         self._frames: list[pl.DataFrame] = []
         self._rows: list[pl.Series] = []
+
+    @classmethod
+    def open(cls, paths: Paths, expected: Sequence[str], encoding: str) -> Table:
+        return cls([files.open_part(path, expected, encoding) for path in files.find(paths)])
+
+    def __len__(self) -> int:
+        return sum(map(len, self._frames))
 
     def prefixed(self, prefix: str, taken: Iterable[str] = ()) -> dict[str, str]:
         """The columns that start with a prefix, by the rest of their names."""
@@ -48,7 +55,10 @@ class Table:
             )
         return columns
 
-    def load(self, names: Iterable[str]) -> None:
+    def load(
+        self, names: Iterable[str], *, may_be_empty: bool = False, may_have_gaps: bool = True
+    ) -> None:
+        """Without gaps, rows keep their places, so only empty lines at the end are skipped."""
         names = list(dict.fromkeys(names))
         for part in self.parts:
             selection = [
@@ -72,6 +82,8 @@ class Table:
             filled = frame.select(
                 pl.any_horizontal(pl.all().is_not_null()) | (part.separator is None)
             ).to_series()
+            if not may_have_gaps:
+                filled = filled.cum_max(reverse=True)
             if not filled.all():
                 self.notes.append(
                     f"Skipped {(~filled).sum()} empty lines in {printable(part.path.name)}."
@@ -79,7 +91,7 @@ class Table:
                 frame = frame.filter(filled)
             self._rows.append(filled.arg_true())
             self._frames.append(frame.rename({str(i): name for i, name in enumerate(names)}))
-        if not sum(map(len, self._frames)):
+        if not len(self) and not may_be_empty:
             raise InputError(f"{printable(self.parts[0].path)} has no rows")
 
     def place(self, row: int) -> str:
@@ -87,6 +99,19 @@ class Table:
         ends = np.cumsum([len(frame) for frame in self._frames]).tolist()
         i = bisect.bisect_right(ends, row)
         return self.parts[i].place(self._rows[i][row - ends[i] + len(self._frames[i])])
+
+    def as_stored(self, name: str) -> pl.Series:
+        columns = [
+            part.frame.select(pl.nth(_position(part, name)).gather(rows))
+            for part, rows in zip(self.parts, self._rows, strict=True)
+        ]
+        return (
+            pl.concat(
+                [own.select(pl.first().alias(name)) for own in columns], how="vertical_relaxed"
+            )
+            .collect()
+            .to_series()
+        )
 
     def numbers(self, name: str) -> pl.Series:
         return pl.concat([self._numbers(i, name, strict=True) for i in self._filled])
@@ -105,7 +130,7 @@ class Table:
     def _spelt_one_way(self, text: pl.Series) -> pl.Series:
         """Refuses a typed file's few labels if two look like one. Identifiers are many, and may."""
         distinct = text.unique(maintain_order=True)
-        if len(distinct) > MOST_TYPED or all(part.first_line is None for part in self.parts):
+        if len(distinct) > MOST_TYPED or all(not part.in_lines for part in self.parts):
             return text
         seen: dict[str, str] = {}
         for label in distinct:

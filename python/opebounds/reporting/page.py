@@ -21,8 +21,8 @@ from matplotlib.figure import Figure
 
 from opebounds import plots
 from opebounds.errors import printable
-from opebounds.evaluator import Evaluator, Lipschitz, study_of
-from opebounds.results.base import percent, span
+from opebounds.evaluator import Evaluator, Lipschitz, require_evaluator
+from opebounds.results.base import parts_line, percent, span
 from opebounds.results.estimates import Comparison
 from opebounds.storage import replacing
 
@@ -57,7 +57,7 @@ def report(
 ) -> Report:
     """A page for a reviewer. `by` goes to `diagnose`, `options` to `compare`, and `details` are
     listed with the settings."""
-    study_of(ev)
+    require_evaluator(ev)
     comparison = ev.compare(policy, baseline, lipschitz, radius=radius, **options)
     radii = np.linspace(0, 2 * radius, 9)
     robustness = (
@@ -82,6 +82,7 @@ def report(
     )
     page = environment.get_template("page.html").render(
         comparison=comparison,
+        notes=[*comparison.notes, *parts_line(comparison.parts, comparison.parts_tolerance)],
         value=ev.evaluate_robust(policy, radius, lipschitz, **options),
         robustness_plot=robustness,
         curve=curve,

@@ -78,3 +78,10 @@ def span(low: float, high: float, *, signed: bool = False) -> str:
 
 def percent(level: float) -> str:
     return f"{100 * level:.6g}%"
+
+
+def parts_line(parts: int, tolerance: float | None = None) -> list[str]:
+    """What a result says of itself if the log was taken in parts."""
+    line = f"Every row counts, in {parts:,} random parts. Each was bounded from its own rows alone"
+    near = "" if tolerance is None else f"; in memory, bounds may differ by up to {tolerance:.2g}"
+    return [f"{line}{near}."] * (parts > 1)

@@ -61,6 +61,7 @@ class Diagnosis(Result):
     missing_column: tuple[Hashable, ...]
     """Actions whose support the context does not predict."""
     explore: tuple[Gap, ...]
+    notes: tuple[str, ...]
 
     def plot(self) -> Figure:
         """The policy's supported and unsupported mass, by action and by segment."""
@@ -107,4 +108,5 @@ class Diagnosis(Result):
                 f"({', '.join(self.floor_limits)})."
             )
         lines += self.warnings or ["The propensities and the support pass their checks."]
-        return lines + (["Explore:", *(f"  {gap}" for gap in self.explore)] if self.explore else [])
+        lines += ["Explore:", *(f"  {gap}" for gap in self.explore)] if self.explore else []
+        return [*lines, *self.notes]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from opebounds.errors import printable
-from opebounds.results.base import Deferred, Result, percent, span
+from opebounds.results.base import Deferred, Result, parts_line, percent, span
 
 BETTER, WORSE, UNDECIDED = "better", "worse", "undecided"
 
@@ -34,6 +34,9 @@ class Evaluation(Result):
     capped_mass: float
     """The cap on importance weights behind `ci`, and the mass that it held back."""
     rows: int
+    parts: int
+    parts_tolerance: float
+    """How far `lower` and `upper` may lie from those of the whole log in memory."""
     assumption: str
     notes: tuple[str, ...]
     _imputed: Deferred = field(compare=False)
@@ -62,7 +65,8 @@ class Evaluation(Result):
 
     def _grounds(self) -> list[str]:
         share = f"{self.unsupported_mass:.1%} of the choices at stake have no support in the log."
-        return [*([share] if self.unsupported_mass else []), self.assumption, *self.notes]
+        lines = [*([share] if self.unsupported_mass else []), self.assumption, *self.notes]
+        return lines + parts_line(self.parts, self.parts_tolerance)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -124,4 +128,4 @@ class Comparisons(Result, Mapping[Hashable, Comparison]):
         ]
         lines += [f"  {printable(name)}: {c.verdict}, {c.difference}" for name, c in self.items()]
         remarks = (line for c in self.values() for line in (c.objection, c.assumption))
-        return lines + [line for line in dict.fromkeys(remarks) if line]
+        return lines + [line for line in dict.fromkeys(remarks) if line] + parts_line(first.parts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from opebounds.inputs.arrays import Floats
-from opebounds.results.base import Result, percent, span
+from opebounds.results.base import Result, parts_line, percent, span
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,6 +23,7 @@ class Robustness(Result):
     unsupported_mass: float
     assumption: str
     notes: tuple[str, ...]
+    parts: int
 
     def plot(self) -> Figure:
         """The bounds and interval against the radius."""
@@ -37,4 +38,5 @@ class Robustness(Result):
             *(f"  {r:.3g}: {span(low, high)} ({span(*ci)})" for r, low, high, ci in rows),
             self.assumption,
             *self.notes,
+            *parts_line(self.parts),
         ]

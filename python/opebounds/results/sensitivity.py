@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from opebounds.inputs.arrays import Floats
-from opebounds.results.base import Result, percent, span
+from opebounds.results.base import Result, parts_line, percent, span
 from opebounds.results.estimates import UNDECIDED
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class Sensitivity(Curve, Result):
     """The baseline's estimated value, or the middle of its bounds if it too lacks support."""
     level: float
     objection: str | None
+    parts: int
 
     def plot(self) -> Figure:
         """The bounds and interval against L, for the value and for the difference."""
@@ -83,4 +84,4 @@ class Sensitivity(Curve, Result):
                 )
                 figures = f"{value}; {lead}; {self.verdicts[i]}"
             lines.append(f"  L = {self.lipschitz[i]:.3g}: {figures}")
-        return lines
+        return lines + parts_line(self.parts)

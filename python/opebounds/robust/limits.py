@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opebounds.estimation.bracket import two_ended
 from opebounds.estimation.intervals import LOWER, UPPER, Scores
 from opebounds.robust.kl import Solution, Utility
 from opebounds.robust.measure import Measure
@@ -42,7 +43,7 @@ class RobustLimit:
         limit = inference.limit(self.scores, self.side)
         # Only the part of the gap that is not noise may loosen the test.
         clear = gap / math.sqrt(limit.variance) - 3 if 0 < limit.variance < math.inf else 0.0
-        margin = limit.margin(inference.two_ended(level, clear if clear > 0 else 0.0))
+        margin = limit.margin(two_ended(level, inference.units, clear if clear > 0 else 0.0))
         return self.utility.value(limit.estimate - self.side * margin, radius)
 
 

@@ -9,8 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from opebounds.errors import InputError
+from opebounds.estimation.bracket import Estimate, critical
 from opebounds.estimation.intervals import LOWER, UPPER, Scores
-from opebounds.estimation.question import Fitted, Question
+from opebounds.estimation.question import Question
 from opebounds.inputs.arrays import Floats
 from opebounds.robust.kl import Atoms, Solution, Utility
 from opebounds.robust.limits import RobustLimit
@@ -25,11 +26,9 @@ TAIL_DOUBT = 4.0
 
 
 @dataclass(frozen=True)
-class Answer:
-    fitted: Fitted
+class Answer(Estimate):
     scores: tuple[Scores, Scores] | None = None
     """The limits, linearised, where that is sound."""
-    note: str | None = None
 
 
 class RobustValue:
@@ -41,24 +40,30 @@ class RobustValue:
         if estimator == "ldr" and question.weighting.bounds.cells:
             raise InputError('estimator="ldr" needs known full overlap; "one_step" does not')
 
+    def estimate(self, radius: float) -> Estimate:
+        found, bracket = self.at(radius, self.question.options.level), None
+        if found.scores and self.study.share < 1:
+            bracket = self.study.inference.bracket(*found.scores)
+        return Estimate(
+            found.lower, found.upper, found.ci, found.possible, bracket, found.allowance, found.note
+        )
+
     def at(self, radius: float, level: float) -> Answer:
+        plain = self.plain
         if radius == 0:
-            return Answer(self.plain, self.question.limits(self.lipschitz))
+            limits = self.question.limits(self.lipschitz)
+            return Answer(plain.lower, plain.upper, plain.ends, plain.possible, scores=limits)
         answer = (
             self._two_valued(radius, level) if self._is_two_valued else self._general(radius, level)
         )
-        lower, upper, (start, stop) = answer.fitted
         # Different estimators of one mean differ by noise, which must not make the value rise.
-        lower, upper = min(lower, self.plain[0]), min(upper, self.plain[1])
-        start, stop = (
-            max(start, self.low),
-            min(
-                stop,
-                self.high,
-                self.plain[2][1] if level <= self.question.options.level else math.inf,
-            ),
+        top = plain.ci[1] if level <= self.question.options.level else math.inf
+        return replace(
+            answer,
+            lower=min(answer.lower, plain.lower),
+            upper=min(answer.upper, plain.upper),
+            possible=(self.low, min(self.high, top)),
         )
-        return replace(answer, fitted=(lower, upper, (min(start, lower), max(stop, upper))))
 
     @cached_property
     def _is_two_valued(self) -> bool:
@@ -77,9 +82,9 @@ class RobustValue:
                 radius
             )
 
-        limits = self.question.limits(self.lipschitz)
-        ends = self.study.inference.interval(*limits, level)
-        lower, upper, start, stop = (solve(mean) for mean in (*self.plain[:2], *ends))
+        limits, means = self.question.limits(self.lipschitz), (self.plain.lower, self.plain.upper)
+        assert self.plain.bracket
+        lower, upper, start, stop = map(solve, (*means, *self.plain.bracket.interval(level)))
         fitted = lower.value, upper.value, (start.value, stop.value)
         if not (start.alpha and stop.alpha and lower.alpha and upper.alpha):
             rate = -math.expm1(-radius)
@@ -87,12 +92,12 @@ class RobustValue:
                 "At this radius the worst case can remove every success from a rate of "
                 f"{rate:.1%} or less. Try a smaller radius."
             )
-            return Answer(fitted, note=note if lower.value == self.low else None)
+            return Answer(*fitted, note=note if lower.value == self.low else None)
         linear = []
-        for scores, mean, solution in zip(limits, self.plain[:2], (lower, upper), strict=True):
+        for scores, mean, solution in zip(limits, means, (lower, upper), strict=True):
             slope = Utility.at(solution, radius).chord(self.low, self.high)[1]
             linear.append(scores.affine(solution.value - slope * mean, slope))
-        return Answer(fitted, (linear[0], linear[1]))
+        return Answer(*fitted, scores=(linear[0], linear[1]))
 
     def _general(self, radius: float, level: float) -> Answer:
         lowest, highest = self.measure.atoms
@@ -105,7 +110,7 @@ class RobustValue:
         else:
             start = self._lone_end(lowest, lower, radius, LOWER, level)
             stop = self._lone_end(highest, upper, radius, UPPER, level)
-            answer = Answer((lower.value, upper.value, (start, stop)))
+            answer = Answer(lower.value, upper.value, (start, stop))
         if self.measure.estimator == "ldr":
             answer = self._localised(answer, radius, level)
         return self._allow_for_tail(answer, self.measure.tail_rows(lower), radius)
@@ -118,9 +123,8 @@ class RobustValue:
             second = RobustLimit.at(self.measure, upper, radius, UPPER)
         gap = second.estimate(radius) - first.estimate(radius)
         ci = first.end(radius, level, gap), second.end(radius, level, gap)
-        return Answer(
-            (lower.value, upper.value, ci), (first.linearised(radius), second.linearised(radius))
-        )
+        scores = first.linearised(radius), second.linearised(radius)
+        return Answer(lower.value, upper.value, ci, scores=scores)
 
     def _lone_end(
         self, atoms: Atoms, solution: Solution, radius: float, side: int, level: float
@@ -135,30 +139,30 @@ class RobustValue:
         for nearer in (fraction * atoms.reach for fraction in (0.99, 0.9, 0.7, 0.4)):
             if (found := atoms.solve(nearer)).alpha:
                 ends.append(RobustLimit.at(self.measure, found, nearer, side).end(radius, level))
-        return min(max(ends), self.plain[2][1])
+        return min(max(ends), self.plain.ci[1])
 
     def _localised(self, answer: Answer, radius: float, level: float) -> Answer:
         weighting = self.question.weighting
         if (found := localised(weighting.bounds, radius)) is None:
             return replace(answer, note="The localised equation has no root; snipw stands in.")
-        value, margin = found[0], found[1] * self.study.inference.critical(level)
+        value, margin = found[0], found[1] * critical(level, self.study.inference.units)
         # Mass behind the cap on weights still needs the general interval.
-        start, stop = answer.fitted[2] if weighting.interval.cells else (value, value)
-        return Answer((value, value, (min(start, value - margin), max(stop, value + margin))))
+        start, stop = answer.ends if weighting.interval.cells else (value, value)
+        return Answer(value, value, (min(start, value - margin), max(stop, value + margin)))
 
     def _allow_for_tail(self, answer: Answer, rows: float, radius: float) -> Answer:
         """A sample understates the tail that it has not seen, the more so the larger the radius and
         the fewer the rows in the worst case."""
-        lower, upper, (start, stop) = answer.fitted
+        lower, upper, (start, stop) = answer.lower, answer.upper, answer.ends
         if rows < FEWEST_TAIL_ROWS and lower > self.low:
             note = (
                 "At this radius the worst case rests on the lowest few rewards, so only "
                 "reward_range bounds it from below."
             )
-            return Answer((lower, upper, (self.low, stop)), note=note)
+            return Answer(lower, upper, (self.low, stop), note=note)
         doubt = TAIL_DOUBT * radius / math.sqrt(rows)
-        if start < lower and doubt:
-            start -= (lower - start) * doubt
-        return Answer(
-            (lower, upper, (start, stop)), answer.scores if doubt < 0.25 else None, answer.note
+        allowance = (lower - start) * doubt if start < lower and doubt else 0.0
+        scores = answer.scores if doubt < 0.25 else None
+        return replace(
+            answer, ends=(start - allowance, stop), allowance=(allowance, 0.0), scores=scores
         )
