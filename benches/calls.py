@@ -1,133 +1,185 @@
-"""Whole calls and commands: their time, their memory, and how they grow.
+"""Every public call and command, beside a peer or a floor in the same run.
 
-python benches/calls.py [million] [command] [robust] [trees]
+python benches/calls.py [--shapes 0 1 ...] [--only TEXT]
 """
 
 from __future__ import annotations
 
 import argparse
-import multiprocessing
-import resource
+import io
 import subprocess
 import sys
 import tempfile
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import opebounds as ob
-from opebounds import _core
-from timing import best_of, heading, show
+import polars as pl
+from matplotlib.figure import Figure
+from shapes import LIPSCHITZ, RADIUS, Sample, Shape
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from timing import best_of, heading, peak_bytes, show
 
-PARTS = ["million", "command", "robust", "trees"]
-
-
-def columns(rows: int, actions: int = 10, overlap: bool = False) -> tuple[Any, ...]:
-    """Five columns. Each action but the first is impossible past a plane of its own, on 30% of
-    rows."""
-    rng = np.random.default_rng(0)
-    x, logging = rng.random((rows, 5)), np.ones((rows, actions))
-    for a in range(1, 0 if overlap else actions):
-        position = x @ rng.normal(size=5)
-        logging[:, a] = position > np.quantile(position, 0.3)
-    logging /= logging.sum(axis=1, keepdims=True)
-    action = (logging.cumsum(axis=1)[:, :-1] < rng.random((rows, 1))).sum(axis=1)
-    mean = 0.4 + 0.2 * np.sin(2 * x[:, 0] + action) * x[:, 1]
-    return x, action, rng.normal(mean, 0.3) if overlap else rng.random(rows) < mean, logging
-
-
-def _million(propensity_only: bool, interval: bool) -> tuple[float, float]:
-    from opebounds.estimation.question import Question
-    from opebounds.estimation.settings import Options
-    from opebounds.estimation.weighting import Contrast
-    from opebounds.evaluator import study_of
-
-    x, action, reward, logging = columns(1_000_000)
-    stated = {"logging_policy": logging}
-    if propensity_only:
-        stated = {"propensity": logging[np.arange(len(x)), action]}
-    target = np.full(logging.shape, 0.1)
-
-    def call() -> object:
-        ev = ob.Evaluator(ob.Log(x, action, reward, **stated))
-        if interval:
-            return ev.evaluate(target, 1.0)
-        contrast = Contrast(ev.log.read_policy(target, "policy"))
-        return Question(study_of(ev), contrast, Options()).bounds(np.ones((1, 10)))
-
-    return best_of(call, 1).wall, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+SHAPES = [
+    Shape(1_000, 2, 2),
+    Shape(100_000, 20, 5, propensity_only=True),
+    Shape(100_000, 20, 6, categories=3),
+    Shape(1_000_000, 2, 4),
+    Shape(40_000, 1000, 8, propensity_only=True),
+    Shape(30_000, 2, 128),
+    Shape(10_000_000, 2, 2, propensity_only=True),
+]
+HUGE = 30_000_000
+"""Past this many rows times actions and columns, only the cheaper cases run."""
+Call = Callable[[], object]
+Case = tuple[str, Call, dict[str, Call]]
+"""A name, our call, and the named steps whose times add up to its floor."""
 
 
-def million() -> None:
-    heading(
-        "a million rows, 10 actions, 5 columns",
-        ["log", "bounds s", "with interval s", "ratio", "peak GB"],
+def with_overlap(data: Sample) -> Iterator[Case]:
+    def evaluate(**settings: Any) -> object:
+        return data.evaluator(**settings).evaluate(data.policy)
+
+    fit = {"fit": lambda: data.formula(data.cross_fit())}
+    yield "evaluate, ipw", partial(evaluate, estimator="ipw"), {"NumPy": data.formula}
+    yield "evaluate, dr", evaluate, fit
+    if data.shape.rows * data.shape.actions < HUGE / 2:
+        own = {"its fit": lambda: data.formula(data.cross_fit(LinearRegression()))}
+        yield "evaluate, own model", partial(evaluate, outcome_model=LinearRegression()), own
+    robust = partial(ob.Evaluator.evaluate_robust, policy=data.policy, radius=RADIUS)
+    yield (
+        "evaluate_robust",
+        lambda: robust(data.evaluator()),
+        fit | {"second fit": fit["fit"], "SciPy": data.dual},
     )
-    # A process for each, so that the peak is its own. It counts the caller's arrays too.
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for only, form in ((False, "full"), (True, "propensity")):
-            (alone, _), (whole, peak) = (pool.apply(_million, (only, x)) for x in (False, True))
-            show(form, alone, whole, whole / alone, peak)
 
 
-def command() -> None:
-    import polars as pl
+def without_overlap(data: Sample, folder: Path) -> Iterator[Case]:
+    shape, policy = data.shape, data.policy
+    fit: dict[str, Call] = {"fit": data.cross_fit}
+    bounds, sweep = (
+        fit | {"kernel": data.kernel},
+        {"sweep": lambda: data.kernel(np.geomspace(0.4, 8, 16))},
+    )
+    yield "evaluate, L", lambda: data.evaluator().evaluate(policy, LIPSCHITZ), bounds
+    if shape.rows * (shape.actions + shape.columns) < HUGE or shape.actions > 100:
+        yield "compare", lambda: data.evaluator().compare(policy, None, LIPSCHITZ), bounds
+        yield "diagnose", lambda: data.evaluator().diagnose(policy, 0), fit
+    if shape.rows * (shape.actions + shape.columns) >= HUGE:
+        return
+    yield (
+        "compare, radius",
+        lambda: data.evaluator().compare(policy, None, LIPSCHITZ, radius=RADIUS),
+        bounds | {"second fit": data.cross_fit, "SciPy": data.dual, "SciPy again": data.dual},
+    )
+    yield "sensitivity", lambda: data.evaluator().sensitivity(policy), fit | sweep
+    yield (
+        "report",
+        lambda: ob.report(data.evaluator(), policy, None, LIPSCHITZ),
+        bounds | sweep | {"plots": _three_plots},
+    )
+    logit = {"logit": lambda: LogisticRegression().fit(data.x, policy.argmax(axis=1))}
+    yield (
+        "learn_policy",
+        lambda: ob.learn_policy(data.evaluator(), lipschitz=LIPSCHITZ),
+        bounds | logit,
+    )
+    yield "scorer", lambda: data.evaluator().scorer(LIPSCHITZ), fit
+    context = data.frame[data.names]
+    yield "evaluate, Polars", lambda: data.evaluator(context).evaluate(policy, LIPSCHITZ), bounds
+    pandas = context.to_pandas()
+    yield "evaluate, pandas", lambda: data.evaluator(pandas).evaluate(policy, LIPSCHITZ), bounds
 
-    def run(*arguments: object) -> float:
-        return best_of(
-            partial(subprocess.run, list(map(str, arguments)), check=True, capture_output=True)
-        ).wall
-
-    heading("the command line", ["command", "s", "reference", "its s", "ratio"])
-    program = Path(sys.executable).with_name("opebounds")
-    ours, floor = run(program, "--help"), run(sys.executable, "-c", "import numpy")
-    show("`--help`", ours, "importing NumPy", floor, ours / floor)
-    x, action, reward, logging = columns(1_000_000)
-    target, table = np.full(logging.shape, 0.1), {"action": action, "reward": reward}
-    for prefix, matrix in (("x", x), ("b_", logging), ("p_", target)):
-        table |= {f"{prefix}{j}": column for j, column in enumerate(matrix.T)}
-    with tempfile.TemporaryDirectory() as folder:
-        pl.DataFrame(table).write_parquet(path := Path(folder) / "log.parquet")
-        flags = "--context x0,x1,x2,x3,x4 --action action --reward reward --logging-prefix b_"
-        ours = run(program, "evaluate", path, *flags.split(), "--policy-prefix=p_", "--lipschitz=1")
-    floor = best_of(
-        lambda: ob.Evaluator(ob.Log(x, action, reward, logging)).evaluate(target, 1.0)
-    ).wall
-    show("`evaluate`, a million rows of Parquet", ours, "arrays", floor, ours / floor)
-
-
-def robust() -> None:
-    heading("microseconds a row, 5 actions", ["call", "20,000 rows", "1,000,000 rows"])
-    logs = [ob.Log(*columns(rows, 5, overlap=True)) for rows in (20_000, 1_000_000)]
-    calls: dict[str, Any] = {
-        "`evaluate_robust`, one radius": lambda ev, p: ev.evaluate_robust(p, 0.1),
-        "`evaluate_robust`, 20 radii": lambda ev, p: ev.evaluate_robust(
-            p, np.linspace(0.02, 0.4, 20)
-        ),
-        "`learn_policy`": lambda ev, _: ob.learn_policy(ev),
-        "`learn_policy`, robust": lambda ev, _: ob.learn_policy(ev, radius=0.1),
+    data.frame.write_parquet(path := folder / "log.parquet")
+    start: dict[str, Call] = {
+        "start": partial(_run, "-c", "import numpy, polars"),
+        "read": partial(pl.read_parquet, path),
     }
+    flags, saved = [path, *data.flags], folder / "scorer"
+    for command in ("evaluate", "compare"):
+        yield (
+            f"$ {command}",
+            partial(_run, "-m", "opebounds", command, *flags, "--policy-prefix=p_"),
+            start | bounds,
+        )
+    yield (
+        "$ learn",
+        partial(_run, "-m", "opebounds", "learn", *flags, "--out", folder / "policy"),
+        start | bounds | logit,
+    )
+    scorer = data.evaluator(context).scorer(LIPSCHITZ)
+    scorer.save(saved)
+    tables = np.load(saved)
+    sets = [
+        (tables[key], tables[key.replace("points", "limits")][0])
+        for key in tables
+        if "points" in key
+    ]
+    search: dict[str, Call] = {
+        "search": lambda: [
+            ob.Envelope(*s, metric=data.metric).bounds(data.x, LIPSCHITZ) for s in sets
+        ]
+    }
+    yield "scorer.bounds", partial(scorer.bounds, context), search
+    scores = ob.score(scorer, path)
+    write = {"write": partial(pl.DataFrame(scores).write_parquet, folder / "floor.parquet")}
+    yield (
+        "$ score",
+        partial(_run, "-m", "opebounds", "score", saved, path, "--out", folder / "out.parquet"),
+        start | search | write,
+    )
 
-    def fresh(call: Any, log: ob.Log) -> None:
-        call(ob.Evaluator(log), np.zeros(len(log), int))
 
-    for name, call in calls.items():
-        show(name, *(1e6 * best_of(partial(fresh, call, log), 2).wall / len(log) for log in logs))
+def reading(data: Sample, folder: Path) -> Iterator[Case]:
+    frame = data.frame.select(pl.exclude("^p_.*$"))
+    kinds = {"parquet": "parquet", "csv": "csv", "jsonl": "ndjson"}
+    for suffix in list(kinds)[: 3 if frame.width * len(frame) < HUGE else 1]:
+        getattr(frame, f"write_{kinds[suffix]}")(path := folder / f"read.{suffix}")
+        peer = partial(getattr(pl, f"read_{kinds[suffix]}"), path)
+        yield f"read_log, {suffix}", partial(ob.read_log, path, **data.layout), {suffix: peer}
+    if data.shape.rows <= 100_000 and not data.shape.propensity_only:
+        data.write_dsjson(path := folder / "decisions.json")
+        yield (
+            "read_log, DSJSON",
+            partial(ob.read_log, path),
+            {"JSON": partial(pl.read_ndjson, path)},
+        )
 
 
-def trees() -> None:
-    heading("exact trees of depth 2: 10 continuous columns, 3 actions", ["rows", "s"])
-    for rows in (10_000, 100_000):
-        rng = np.random.default_rng(0)
-        x = rng.random((rows, 10))
-        best = np.where(x[:, 0] < 0.5, 0, np.where(x[:, 1] < 0.3, 1, 2))
-        scores = np.eye(3)[best] + rng.normal(0, 2, (rows, 3))
-        show(f"{rows:,}", best_of(partial(_core.best_tree, x, scores, 2, _core.Runner(0)), 1).wall)
+def _run(*arguments: object) -> None:
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+
+
+def _three_plots() -> None:
+    for _ in range(3):
+        (figure := Figure(layout="constrained")).subplots().semilogx([1, 100], [0, 1])
+        figure.savefig(io.BytesIO(), format="svg")
+
+
+def measure(shape: Shape, cases: Iterator[Case], only: str) -> None:
+    steps: dict[str, Call] = {}
+    seconds = cache(lambda name: best_of(steps[name], slow=1).wall)
+    for name, ours, floor in cases:
+        if only in name:
+            steps |= floor
+            with peak_bytes() as peak:
+                time = best_of(ours, slow=1).wall
+            least, memory = sum(map(seconds, floor)), "" if name[0] == "$" else round(peak() / 1e6)
+            show(name, shape, time, memory, " + ".join(floor), least, time / least)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=PARTS)
-    for part in parser.parse_args().parts:
-        {"million": million, "command": command, "robust": robust, "trees": trees}[part]()
+    parser.add_argument("--shapes", nargs="*", type=int, default=range(len(SHAPES)))
+    parser.add_argument("--only", default="")
+    chosen = parser.parse_args()
+    heading("calls", ["call", "rows x actions x columns", "s", "MB", "floor", "its s", "ratio"])
+    for shape in (SHAPES[i] for i in chosen.shapes):
+        measure(shape, with_overlap(Sample(shape, overlap=True)), chosen.only)
+        with tempfile.TemporaryDirectory() as folder:
+            data = Sample(shape, overlap=False)
+            measure(shape, without_overlap(data, Path(folder)), chosen.only)
+            measure(shape, reading(data, Path(folder)), chosen.only)

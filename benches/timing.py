@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,14 +21,28 @@ class Time(NamedTuple):
     cpu: float
 
 
-def best_of(call: Callable[[], object], runs: int = 3) -> Time:
+def best_of(call: Callable[[], object], runs: int = 3, slow: float = 5) -> Time:
     """The best of a few runs. A run of many seconds is steady enough to stand alone."""
     times: list[Time] = []
-    while len(times) < runs and not (times and times[0].wall > 5):
+    while len(times) < runs and not (times and times[0].wall > slow):
         wall, cpu = time.perf_counter(), time.process_time()
         call()
         times.append(Time(time.perf_counter() - wall, time.process_time() - cpu))
     return min(times)
+
+
+@contextmanager
+def peak_bytes() -> Iterator[Callable[[], int]]:
+    """Gives a function for how far resident memory has risen. It needs Linux."""
+
+    def read(field: str) -> int:
+        return 1024 * int(Path("/proc/self/status").read_text().split(field)[1].split()[0])
+
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = read("VmRSS:")
+    yield lambda: read("VmHWM:") - before
 
 
 def peers(points: Floats, k: int, threads: int) -> dict[str, Callable[[Floats], object]]:

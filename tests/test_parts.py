@@ -141,7 +141,7 @@ def test_one_part_speaks_for_all_where_it_alone_shows_something(both, frame):
     whole, parts = both(BLIND | {"support": True}, heavy)
     ours, theirs = (ev.evaluate(target) for ev in (parts, whole))
     assert ours.max_weight == pytest.approx(theirs.max_weight, rel=1e-9)
-    assert_allclose(figures(ours)[:2], figures(theirs)[:2], atol=1e-3)
+    assert_allclose(figures(ours)[:2], figures(theirs)[:2], atol=ours.parts_tolerance)
     assert 1 <= np.ptp(ours.ci) / np.ptp(theirs.ci) < 1.2
 
     rare = frame.with_columns(frame["action"].clone().scatter(row, 3))
