@@ -167,7 +167,8 @@ def measure(shape: Shape, cases: Iterator[Case], only: str) -> None:
             steps |= floor
             with peak_bytes() as peak:
                 time = best_of(ours, slow=1).wall
-            least, memory = sum(map(seconds, floor)), "" if name[0] == "$" else round(peak() / 1e6)
+            memory = "" if name[0] == "$" else round(peak() / 1e6)
+            least = sum(map(seconds, floor))
             show(name, shape, time, memory, " + ".join(floor), least, time / least)
 
 

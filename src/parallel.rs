@@ -28,6 +28,8 @@ pub struct Workers<'a> {
     /// Leaves the processor's vector instructions unused.
     pub scalar: bool,
     pub route: Route,
+    /// How many further times the caller will need this much work. It counts towards [`Error::TooSlow`].
+    pub repeats: f64,
 }
 
 impl Workers<'_> {

@@ -238,7 +238,7 @@ def test_a_bad_question_names_its_cause(settings, arguments, message):
 
 
 def test_a_log_past_the_limit_is_refused_at_once():
-    with pytest.raises(ob.InputError, match="limits are"):
+    with pytest.raises(ob.InputError, match="the limit in memory is"):
         ob.Log(np.zeros(60_000), np.arange(60_000), np.zeros(60_000), propensity=np.ones(60_000))
 
 

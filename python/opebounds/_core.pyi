@@ -7,7 +7,9 @@ _Floats = NDArray[np.float64]
 
 @final
 class Runner:
-    def __new__(cls, threads: int, *, scalar: bool = False, route: str = "auto") -> Runner: ...
+    def __new__(
+        cls, threads: int, *, scalar: bool = False, route: str = "auto", repeats: float = 0.0
+    ) -> Runner: ...
 
 @final
 class Index:

@@ -35,20 +35,21 @@ pub struct Runner {
     threads: usize,
     scalar: bool,
     route: Route,
+    repeats: f64,
 }
 
 #[pymethods]
 impl Runner {
     #[new]
-    #[pyo3(signature = (threads, *, scalar = false, route = "auto"))]
-    fn new(threads: usize, scalar: bool, route: &str) -> PyResult<Self> {
+    #[pyo3(signature = (threads, *, scalar = false, route = "auto", repeats = 0.0))]
+    fn new(threads: usize, scalar: bool, route: &str, repeats: f64) -> PyResult<Self> {
         let route = match route {
             "auto" => Route::Auto,
             "tree" => Route::Tree,
             "scan" => Route::Scan,
             _ => return Err(InputError::new_err(format!("unknown route {route:?}"))),
         };
-        Ok(Self { threads, scalar, route })
+        Ok(Self { threads, scalar, route, repeats })
     }
 }
 
@@ -60,7 +61,8 @@ impl Runner {
         steps: usize,
         work: impl FnOnce(Workers) -> crate::Result<T> + Send,
     ) -> PyResult<T> {
-        let workers = Workers { pool: None, stop: None, scalar: self.scalar, route: self.route };
+        let Self { scalar, route, repeats, .. } = *self;
+        let workers = Workers { pool: None, stop: None, scalar, route, repeats };
         if steps < SMALL {
             return Ok(py.detach(|| work(workers))?);
         }

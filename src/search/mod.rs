@@ -196,8 +196,8 @@ impl<'a, J: Job, F: Real> Pass<'a, J, F> {
         let dim = self.index.frame.dim();
         let tree = (trial.leaves * (4 * dim + 70) + trial.nodes * (30 * dim + 200)) / TRIAL;
         let scan = self.index.shape.leaves() * (dim + 6) + 2000 + 100 * dim;
-        let hours =
-            tree.min(scan) as f64 * chosen.len() as f64 / self.workers.threads() as f64 / HOUR;
+        let queries = chosen.len() as f64 * (1.0 + self.workers.repeats);
+        let hours = tree.min(scan) as f64 * queries / self.workers.threads() as f64 / HOUR;
         if hours >= 2.0 { Err(Error::TooSlow { hours }) } else { Ok(scan < tree) }
     }
 

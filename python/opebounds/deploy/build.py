@@ -10,10 +10,10 @@ from opebounds.deploy import archive
 from opebounds.deploy.scorer import Scorer
 from opebounds.errors import listing
 from opebounds.estimation import wording
-from opebounds.estimation.envelopes import Surface, too_steep
 from opebounds.estimation.objections import objection
 from opebounds.estimation.pools import Pools, pooled_limits
 from opebounds.estimation.study import Study
+from opebounds.estimation.surface import Surface
 from opebounds.geometry.index import Cones, Index, label_duplicates
 from opebounds.inputs.arrays import Floats
 
@@ -60,9 +60,7 @@ def build_scorer(study: Study, lipschitz: Floats, level: float | None) -> Scorer
 
 def _model(study: Study, action: int, lipschitz: float) -> Pools:
     surface = Surface(study, study.space.family(action), study.log.support is None, False)
-    if study.settings.outcome_model is not None and not surface.fits(lipschitz):
-        raise too_steep(study, {action: surface.slope(lipschitz)})
-    values = surface.values if surface.fits(lipschitz) else surface.repaired(lipschitz)
+    values = surface.within(action, lipschitz)
     points = study.space.locate(surface.rows, study.log.played[surface.rows])
     distinct = label_duplicates(points, study.threads.runner)[1]
     return Pools(points[distinct], values[distinct], values[distinct])

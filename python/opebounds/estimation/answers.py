@@ -13,7 +13,6 @@ from opebounds.estimation import wording
 from opebounds.estimation.bracket import Estimate
 from opebounds.estimation.facts import Facts
 from opebounds.estimation.inquiry import Inquiry
-from opebounds.estimation.objections import objection
 from opebounds.estimation.question import Question
 from opebounds.estimation.study import Study
 from opebounds.inputs.arrays import Floats
@@ -26,14 +25,14 @@ def read(lipschitz: Floats, question: Question) -> tuple[Estimate, Facts]:
 
 def evaluation(inquiry: Inquiry, lipschitz: Floats, found: Estimate, facts: Facts) -> Evaluation:
     fields = _common_fields(inquiry, lipschitz, found, facts)
-    if doubt := objection(inquiry.study, facts.bounded, lipschitz, inquiry.level):
+    if doubt := inquiry.objection(facts.bounded, lipschitz):
         fields["notes"] = (doubt, *fields["notes"])
     return Evaluation(**fields)
 
 
 def comparison(inquiry: Inquiry, lipschitz: Floats, baseline: str) -> Comparison:
     found, facts = inquiry.gather(partial(read, lipschitz))
-    doubt = objection(inquiry.study, facts.bounded, lipschitz, inquiry.level)
+    doubt = inquiry.objection(facts.bounded, lipschitz)
     # The verdict rests on L only if the log raises no objection.
     verdict = verdict_of((inquiry.gather(assuming_nothing) if doubt else found).ci)
     advice = None

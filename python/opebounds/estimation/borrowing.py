@@ -9,9 +9,11 @@ at each neighbour, which never saw that neighbour's reward or cluster.
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
+from opebounds.estimation.cache import Cache
 from opebounds.estimation.donors import Donors, Search, fall, residual_variance
 from opebounds.estimation.intervals import LOWER, UPPER, Scores
 from opebounds.estimation.neighbour_count import Trial
@@ -28,8 +30,8 @@ neighbours."""
 
 
 class Borrowing:
-    def __init__(self, split: Split, approximate: bool) -> None:
-        self.split, self.study = split, split.study
+    def __init__(self, split: Split, approximate: bool, scratch: Cache) -> None:
+        self.split, self.study, self._scratch = split, split.study, scratch
         self._search = Search(split.study, split.blind, approximate)
         self._trials: dict[tuple[int, ...], Trial] = {}
 
@@ -67,8 +69,19 @@ class Borrowing:
                 Donors.of(study, study.space.family(cells.action)),
                 borrowing[0].side * cells.sign == UPPER,
             )
-            for places, near, distance in self._search.nearest(
-                cells.rows, cells.action, k // shares, upper, shares
+            search = partial(
+                self._search.nearest, cells.rows, cells.action, k // shares, upper, shares
+            )
+            key = (
+                "neighbours",
+                cells.name,
+                self.split.blind,
+                k,
+                shares,
+                upper and study.space.distance.monotone,
+            )
+            for places, near, distance in self._scratch.pieces(
+                key, search, 16 * len(cells.rows) * (k // shares + 1)
             ):
                 cost = fall(lipschitz[cells.action], distance)
                 for tally in borrowing:

@@ -12,10 +12,10 @@ import numpy as np
 from opebounds.estimation import wording
 from opebounds.estimation.bracket import NORMAL
 from opebounds.estimation.donors import Search, fall
+from opebounds.estimation.objections import missing_column
 from opebounds.estimation.question import Question
 from opebounds.estimation.slope_limit import slope_limit
 from opebounds.estimation.study import Study
-from opebounds.estimation.support_check import column_seems_missing
 from opebounds.estimation.weighting import Cells, Split
 from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Floats, Ints
@@ -45,7 +45,7 @@ def diagnose(question: Question, by: Any, lipschitz: Floats) -> Diagnosis:
     used = np.flatnonzero(whole).tolist()
     floors = np.array([slope_limit(study, a, question.options.level) for a in used])
     floor, weight = float(floors.max(initial=0.0)), inference.weights * split.raw_weight
-    lacking = sorted(question.bounded_actions(np.zeros(len(whole))))
+    lacking = question.by_mass(question.bounded_actions(np.zeros(len(whole))))
     return Diagnosis(
         unsupported_mass=weighting.unsupported_mass,
         by_action=dict(zip(log.actions, np.maximum(unsupported, 0).tolist(), strict=True)),
@@ -64,7 +64,7 @@ def diagnose(question: Question, by: Any, lipschitz: Floats) -> Diagnosis:
         },
         floor_limits=tuple(wording.column_limits(study, floor, wording.MOST_NAMED)),
         propensity_mismatch=tuple(log.actions[a] for a in mismatched_actions(study)),
-        missing_column=tuple(log.actions[a] for a in lacking if column_seems_missing(study, a)),
+        missing_column=tuple(log.actions[a] for a in missing_column(study, lacking)),
         explore=_gaps(weighting.interval, lipschitz),
         notes=tuple(wording.sample_note(study)),
     )

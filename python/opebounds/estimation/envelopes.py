@@ -3,119 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
-from opebounds.errors import InfeasibleError, listing
+from opebounds.errors import InfeasibleError
 from opebounds.estimation import band
+from opebounds.estimation.cache import Cache
 from opebounds.estimation.intervals import LOWER, UPPER
 from opebounds.estimation.settings import Options
-from opebounds.estimation.study import Study
+from opebounds.estimation.surface import Surface, too_steep
 from opebounds.estimation.weighting import Cells, Split
-from opebounds.geometry.index import Cones, Index
 from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Floats, Ints
 
-MOST_CHECKED = 8192
-"""With many columns, `method="nearest"` checks smoothness on this many rows, to stay
-near-linear."""
-
-
-class Surface:
-    """One family's model, at the rows that anchor it: those that support it, or that played it."""
-
-    def __init__(self, study: Study, family: int, on_played: bool, nearest: bool) -> None:
-        self.study, self.family, self.nearest = study, family, nearest
-        self.on_played = on_played or study.space.joined
-        self._key = ("surface", family, self.on_played)
-
-    @cached_property
-    def rows(self) -> Ints:
-        support = self.study.log.support
-        if self.on_played or support is None:
-            return self.study.played(self.family)
-        return np.flatnonzero(support[:, self.family])
-
-    @cached_property
-    def values(self) -> Floats:
-        study = self.study
-        if not study.space.joined:
-            return study.outcomes.fitted(self.rows, self.family)
-        values = np.empty(len(self.rows))
-        for action, rows in enumerate(study.folds.by_action):
-            if len(rows):
-                values[rows] = study.outcomes.fitted(rows, action)
-        return values
-
-    @cached_property
-    def _everywhere(self) -> Index:
-        return self._index(slice(None))
-
-    def _index(self, part: arrays.Rows) -> Index:
-        rows, study = self.rows[part], self.study
-        # Named by its rows, so that actions with the same support share it.
-        key = arrays.digest(rows)
-        return study.index(key, len(rows), lambda: study.space.locate(rows, study.log.played[rows]))
-
-    @cached_property
-    def _checked(self) -> slice:
-        thin = self.nearest and len(self.study.space.distance.kinds) > 8
-        return slice(None, None, -(-len(self.rows) // MOST_CHECKED) if thin else 1)
-
-    @cached_property
-    def _model(self) -> Cones:
-        """The unrepaired model, on the rows where its smoothness is checked."""
-        index = self._everywhere if self._checked.step == 1 else self._index(self._checked)
-        return Cones(index, self.values[self._checked])
-
-    def slope(self, at_least: float) -> float:
-        """The model's steepest slope, or `at_least` if that is more. Earlier searches are
-        reused."""
-        at_least = min(at_least, arrays.LARGEST)
-        found: dict[float, float] = self.study.once((*self._key, "slope", self._checked.step), dict)
-        for floor, slope in list(found.items()):
-            if floor <= at_least or slope > floor:
-                return max(slope, at_least)
-        found[at_least] = self._model.smallest_lipschitz(at_least)
-        return found[at_least]
-
-    def fits(self, lipschitz: float) -> bool:
-        slope = self.slope(lipschitz)
-        return slope < math.inf and slope <= lipschitz * (1 + 1e-9)
-
-    def repaired(self, lipschitz: float) -> Floats:
-        """The midpoint of the model's envelopes, which is L-Lipschitz, and the model where that
-        is."""
-
-        def midpoint() -> Floats:
-            points = self.study.space.locate(self.rows, self.study.log.played[self.rows])
-            below, above = self._model.bounds(points, [lipschitz])
-            middle: Floats = np.clip(below[0], self.values.min(), None) / 2
-            middle += np.clip(above[0], None, self.values.max()) / 2
-            return middle
-
-        key = (*self._key, lipschitz, self._checked.step)
-        return self.study.kept(key, 8 * len(self.rows), midpoint)
-
-    def cones(self, values: Floats, without_fold: int | None = None) -> Cones | None:
-        if without_fold is None:
-            unchanged = values is self.values and self._checked.step == 1
-            return self._model if unchanged else Cones(self._everywhere, values)
-        others = np.flatnonzero(self.study.folds.of_row[self.rows] != without_fold)
-        return Cones(self._index(others), values[others]) if len(others) else None
+SLOW_STEPS = 1e14
+"""Rows squared, times actions and columns. Below this not even a scan takes hours."""
+TRIAL_QUERIES = 4096
+Piece = tuple[arrays.Rows, Ints, Floats, Floats]
+"""Places among some cells, steps of a grid, and a table of each envelope."""
 
 
 class Envelopes:
     """`below` and `above` for a split's cells, at each row of a grid with a column for each
     action."""
 
-    def __init__(self, split: Split, options: Options) -> None:
-        self.split, self.study, self.options = split, split.study, options
-        self.repaired: dict[int, None] = {}
-        """The actions whose default model had to be flattened."""
+    def __init__(self, split: Split, options: Options, scratch: Cache) -> None:
+        self.split, self.study, self.options, self._scratch = split, split.study, options, scratch
         self._last: Surface | None = None
+        self._tried = False
 
     def surface(self, action: int) -> Surface:
         family = self.study.space.family(action)
@@ -125,30 +42,74 @@ class Envelopes:
             )
         return self._last
 
+    def steeper_than(self, lipschitz: Floats) -> dict[int, float]:
+        """The actions whose model breaks their L, with its slope."""
+        if self.options.method == "band":
+            return {}
+        self._refuse_if_slow(lipschitz)
+        surfaces = ((a, self.surface(a)) for a in self.split.bounded_actions(lipschitz))
+        return {a: own.slope(lipschitz[a]) for a, own in surfaces if not own.fits(lipschitz[a])}
+
     def infeasible(self, lipschitz: Floats) -> InfeasibleError | None:
         """The error for a user's model that is too steep. The default model is repaired instead."""
-        if self.study.settings.outcome_model is None or self.options.method == "band":
+        if self.study.settings.outcome_model is None:
             return None
-        surfaces = ((a, self.surface(a)) for a in self.split.bounded_actions(lipschitz))
-        steep = {a: own.slope(lipschitz[a]) for a, own in surfaces if not own.fits(lipschitz[a])}
+        steep = self.steeper_than(lipschitz)
         return too_steep(self.study, steep) if steep else None
+
+    def _refuse_if_slow(self, lipschitz: Floats) -> None:
+        """The core refuses one search that would take hours. A question makes many, so a sample of
+        its largest is tried first, standing for them all."""
+        study, actions = self.study, self.split.bounded_actions(lipschitz)
+        most = len(study.log) ** 2 * len(actions) * len(study.space.distance.kinds)
+        if self.options.method != "exact" or most < SLOW_STEPS or self._tried:
+            return
+        self._tried = True
+        anchors = {action: len(self.surface(action).rows) for action in actions}
+        lends = [cells for cells in self.split.cells if cells.action in anchors]
+        # Each cell is searched for its bounds and its neighbours, and each anchor for the slope.
+        pairs = [anchors[c.action] * (2 * len(c.rows) + anchors[c.action]) for c in lends]
+        cells = lends[int(np.argmax(pairs))]
+        rows = cells.rows[:: max(1, len(cells.rows) // TRIAL_QUERIES)]
+        self.surface(cells.action).model.refuse_if_slow(
+            study.space.locate(rows, cells.action),
+            float(lipschitz[cells.action]),
+            sum(pairs) / anchors[cells.action] / len(rows),
+            study.threads.n_jobs or 0,
+        )
 
     def totals(self, grid: Floats) -> tuple[Floats, Floats]:
         """The unreached part of the lower and of the upper bound."""
-        inference, totals = self.study.inference, np.zeros((2, len(grid)))
+        totals = np.zeros((2, len(grid)))
+        if len(grid):
+            self._refuse_if_slow(grid.min(axis=0))
         for cells in self.split.cells:
-            for places, steps, below, above in self.of(cells, grid[:, cells.action]):
-                mass = cells.mass[places] * inference.weights[cells.rows[places]]
-                for total, side, envelope in zip(
-                    totals, (LOWER, UPPER), (below, above)[:: cells.sign], strict=True
-                ):
-                    total[steps] += _weighted_sums(envelope, mass, side)
-        return totals[0] / inference.rows, totals[1] / inference.rows
+            lipschitz = grid[:, cells.action]
+            key = ("totals", *self._key(cells, lipschitz), arrays.digest(cells.mass))
+            totals += self._scratch.get(key, partial(self._totals, cells, lipschitz))
+        return totals[0] / len(self.study.log), totals[1] / len(self.study.log)
 
-    def of(
-        self, cells: Cells, lipschitz: Floats
-    ) -> Iterator[tuple[arrays.Rows, Ints, Floats, Floats]]:
-        """In pieces: places among the cells, steps of the grid, and a table of each envelope."""
+    def _totals(self, cells: Cells, lipschitz: Floats) -> Floats:
+        totals = np.zeros((2, len(lipschitz)))
+        pieces = (
+            self.of(cells, lipschitz) if len(lipschitz) == 1 else self._search(cells, lipschitz)
+        )
+        for places, steps, below, above in pieces:
+            mass = cells.mass[places] * self.study.inference.weights[cells.rows[places]]
+            for total, side, envelope in zip(
+                totals, (LOWER, UPPER), (below, above)[:: cells.sign], strict=True
+            ):
+                total[steps] += _weighted_sums(envelope, mass, side)
+        return totals
+
+    def _key(self, cells: Cells, lipschitz: Floats) -> tuple[object, ...]:
+        return cells.name, self.split.blind, lipschitz.tobytes()
+
+    def of(self, cells: Cells, lipschitz: Floats) -> Iterable[Piece]:
+        search = partial(self._search, cells, lipschitz)
+        return self._scratch.pieces(self._key(cells, lipschitz), search, 24 * len(cells.rows))
+
+    def _search(self, cells: Cells, lipschitz: Floats) -> Iterator[Piece]:
         study, (low, high) = self.study, self.study.settings.mean_range
         assumed = np.array([study.can_bound(cells.action, x) for x in lipschitz])
         if not assumed.all():
@@ -194,18 +155,7 @@ class Envelopes:
         if fits.any():
             yield steps[fits], surface.values
         for step in steps[~fits]:
-            self.repaired[action] = None
-            yield np.array([step]), surface.repaired(float(lipschitz[step]))
-
-
-def too_steep(study: Study, slopes: dict[int, float]) -> InfeasibleError:
-    slope, labels = max(slopes.values()), listing(study.log.actions[a] for a in slopes)
-    cure = f"The smallest L that fits is {slope:.6g}: raise lipschitz, or use a smoother model"
-    if slope == math.inf:
-        cure = "No L fits, since it breaks the metric's directions or varies at no distance"
-    return InfeasibleError(
-        f"outcome_model is steeper than lipschitz allows for {labels}. {cure}", slope
-    )
+            yield np.array([step]), surface.within(action, float(lipschitz[step]))
 
 
 def _ends(low: float, high: float, count: int) -> tuple[Floats, Floats]:

@@ -35,9 +35,6 @@ class Facts:
     def of(cls, question: Question, lipschitz: Floats) -> Facts:
         """After `question.at(lipschitz)`."""
         study, weighting = question.study, question.weighting
-        unreached = np.zeros(len(study.log.actions))
-        for cells in weighting.bounds.cells:
-            unreached[cells.action] += cells.sign * cells.mass.sum() / len(study.log)
         estimate = Deferred(partial(imputed, study, question.contrast))
         fitted = study.has_outcomes and (
             study.settings.estimator == "dr" or study.settings.outcome_model is None
@@ -51,10 +48,10 @@ class Facts:
             unsupported_mass=weighting.unsupported_mass,
             capped_mass=weighting.interval.capped_mass,
             uncapped=question.left_uncapped,
-            unreached=unreached,
+            unreached=weighting.bounds.mass_by_action,
             has_cells=bool(weighting.interval.cells),
             bounded=question.bounded_actions(lipschitz),
-            repaired=frozenset(question.envelopes.repaired),
+            repaired=frozenset(question.envelopes.steeper_than(lipschitz)),
             unplayed=frozenset(a for a in weighting.bounds.actions if not study.can_bound(a, 0.0)),
             model_notes=frozenset(study.outcomes.notes if study.has_outcomes else ()),
             imputed=estimate,

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from opebounds.estimation.bracket import Estimate
+from opebounds.estimation.objections import objection
 from opebounds.estimation.question import Question
 from opebounds.inputs.arrays import Floats
 
@@ -30,6 +31,9 @@ class Inquiry:
     def gather(self, work: Callable[[Question], _Found]) -> _Found:
         """What `work` finds on the whole log. It may be sent to other processes."""
         return work(self.sample)
+
+    def objection(self, actions: Iterable[int], lipschitz: Floats) -> str | None:
+        return objection(self.study, self.sample.by_mass(actions), lipschitz, self.level)
 
     def tolerance(self, lipschitz: Floats, estimate: Estimate) -> float:
         """How far the bounds may lie from those of the whole log in memory."""

@@ -7,15 +7,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from opebounds.estimation.bracket import Bracket, Limit
 from opebounds.estimation.settings import Range
-from opebounds.inputs.arrays import Floats, Ints
+from opebounds.inputs.arrays import Floats, Ints, dot
 
 LOWER, UPPER = 1, -1
 """A side, as the sign that turns it into a lower bound."""
+SORTED_ROWS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,26 @@ class Scores:
         )
 
 
+class _Skew(NamedTuple):
+    """The rewards' coefficients of one sign, and the tails around the rewards that they stress."""
+
+    sign: int
+    squares: float
+    cubes: float
+    tails: Range
+
+
 class Inference:
     def __init__(
         self, rewards: Floats, limits: Range, weights: Floats | None, clusters: Ints | None
     ) -> None:
         self.rewards, self.limits, self.clusters = rewards, limits, clusters
-        self.rows = len(rewards)
+        self.rows, self._even = len(rewards), weights is None
         self.weights = np.ones(self.rows) if weights is None else weights / weights.mean()
-        self.units = int(np.count_nonzero(self._by_unit(self.weights)))
+        self.units = int(np.count_nonzero(self._by_unit(self.weights) > 0))
 
     def mean(self, values: Floats) -> float:
-        return float((self.weights * values).mean())
+        return float(self._weighted(values).mean())
 
     def estimate(self, scores: Scores) -> float:
         return self.mean(scores.own) + float(np.sum(scores.lent)) / self.rows
@@ -68,19 +79,20 @@ class Inference:
         """The variance of a weighted mean of `own`, plus the mean of `lent`."""
         if self.units < 2:
             return math.inf
-        influence = self._by_unit(self.weights * (own - self.mean(own)) + lent)
-        return float(np.square(influence).sum()) / self.rows**2 * self.units / (self.units - 1)
+        influence = self._weighted(own - self.mean(own))
+        influence += lent
+        influence = self._by_unit(influence)
+        return dot(influence, influence) / self.rows**2 * self.units / (self.units - 1)
 
     def limit(self, scores: Scores, side: int) -> Limit:
-        if np.isinf(scores.own).any():
-            return Limit(-side * math.inf)
-        variance = self.variance(scores.own, scores.lent) + scores.unseen_variance / self.rows**2
-        return Limit(self.estimate(scores), variance, self._growth(scores, side))
+        return self._limits(scores)[side]
 
     def bracket(self, lower: Scores, upper: Scores) -> Bracket:
-        low, high = self.limit(lower, LOWER), self.limit(upper, UPPER)
-        gap_variance = 0.0
-        if math.isfinite(high.estimate - low.estimate) and lower is not upper:
+        if lower is upper:
+            both = self._limits(lower)
+            return Bracket(both[LOWER], both[UPPER], 0.0, self.units)
+        low, high, gap_variance = self.limit(lower, LOWER), self.limit(upper, UPPER), 0.0
+        if math.isfinite(high.estimate - low.estimate):
             gap_variance = self.variance(upper.own - lower.own, upper.lent - lower.lent)
         return Bracket(low, high, gap_variance, self.units)
 
@@ -95,29 +107,44 @@ class Inference:
     def _by_unit(self, values: Floats) -> Floats:
         return values if self.clusters is None else np.asarray(np.bincount(self.clusters, values))
 
-    def _growth(self, scores: Scores, side: int) -> float:
-        """Rare rewards and heavy rows make a sample's variance too small just when its mean is
-        off."""
-        coefficients = self.weights * scores.weight + scores.lent_weight
-        squares = cubes = moving = opposing = 0.0
-        for sign in (1, -1):
-            signed = np.maximum(sign * coefficients, 0)
-            if not signed.any():
-                continue
+    def _weighted(self, values: Floats) -> Floats:
+        return values if self._even else self.weights * values
+
+    def _limits(self, scores: Scores) -> dict[int, Limit]:
+        """The scores as a limit on either side."""
+        if np.isinf(scores.own).any():
+            return {side: Limit(-side * math.inf) for side in (LOWER, UPPER)}
+        estimate, skews = self.estimate(scores), self._skews(scores)
+        variance = self.variance(scores.own, scores.lent) + scores.unseen_variance / self.rows**2
+        return {
+            side: Limit(estimate, variance, self._growth(skews, scores.heaviness, side))
+            for side in (LOWER, UPPER)
+        }
+
+    def _skews(self, scores: Scores) -> list[_Skew]:
+        coefficients, skews = self._weighted(scores.weight) + scores.lent_weight, []
+        for sign in (
+            sign
+            for sign, end in ((1, coefficients.max()), (-1, coefficients.min()))
+            if sign * end > 0
+        ):
+            signed = np.maximum(coefficients, 0) if sign == 1 else -np.minimum(coefficients, 0)
             # A cluster's rows may all share one reward, so its coefficients count as one.
             sizes = self._by_unit(signed)
-            square = sizes * sizes
-            total, third = float(square.sum()), float((square * sizes).sum())
-            centre = float((sizes * self._by_unit(signed * self.rewards)).sum()) / max(
-                total, 1e-300
-            )
-            below, above = self.tails(centre)
-            outward, inward = (below, above) if sign == side else (above, below)
-            squares, cubes = squares + total, cubes + third
-            moving, opposing = moving + third * outward, opposing + third * inward
+            squares = dot(sizes, sizes)
+            centre = dot(sizes, self._by_unit(signed * self.rewards)) / max(squares, 1e-300)
+            skews.append(_Skew(sign, squares, dot(sizes * sizes, sizes), self.tails(centre)))
+        return skews
+
+    def _growth(self, skews: list[_Skew], heaviness: float, side: int) -> float:
+        """Rare rewards and heavy rows make a sample's variance too small just when its mean is
+        off."""
+        squares, cubes = sum(skew.squares for skew in skews), sum(skew.cubes for skew in skews)
+        moving = sum(skew.cubes * skew.tails[skew.sign != side] for skew in skews)
+        opposing = sum(skew.cubes * skew.tails[skew.sign == side] for skew in skews)
         seen = cubes / squares if cubes else 0.0
-        tails = self.tails(float(self.rewards.mean())) if scores.heaviness > seen else (0.0, 0.0)
-        unseen = (scores.heaviness - seen) * max(tails) if seen < scores.heaviness / 2 else 0.0
+        tails = self.tails(float(self.rewards.mean())) if heaviness > seen else (0.0, 0.0)
+        unseen = (heaviness - seen) * max(tails) if seen < heaviness / 2 else 0.0
         if not cubes:
             return unseen / self.rows
         # With many comparable rows the two tails offset each other, as in Wilson's interval. With
@@ -144,8 +171,17 @@ class Inference:
     @cached_property
     def _histogram(self) -> tuple[Floats, Floats]:
         """The rewards: the extreme ones each on their own, and the rest thinned evenly."""
-        ordered = np.sort(self.rewards)
-        step, ends = max(1, self.rows // 2048), min(1024, self.rows // 2)
-        middle = ordered[ends : self.rows - ends : step]
-        values = np.concatenate([ordered[:ends], middle, ordered[self.rows - ends :]])
-        return values, np.r_[np.ones(ends), np.full(len(middle), step), np.ones(ends)]
+        rewards, ends = self.rewards, min(1024, self.rows // 2)
+        some = np.sort(rewards[:: max(1, self.rows // SORTED_ROWS)])
+        lowest, highest = some[:ends], some[len(some) - ends :]
+        if len(some) < self.rows:
+            # The sample's own extremes leave few enough candidates to sort.
+            lowest = np.sort(np.r_[rewards[rewards < lowest[-1]], np.full(ends, lowest[-1])])[:ends]
+            highest = np.sort(np.r_[rewards[rewards > highest[0]], np.full(ends, highest[0])])[
+                -ends:
+            ]
+        cut = ends * len(some) // self.rows
+        step = max(1, len(some) // 2048)
+        middle = some[cut : len(some) - cut : step]
+        each = np.full(len(middle), step * self.rows / len(some))
+        return np.r_[lowest, middle, highest], np.r_[np.ones(ends), each, np.ones(ends)]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from opebounds.estimation.borrowing import Borrowing
 from opebounds.estimation.bracket import INFEASIBLE, NORMAL, Estimate
+from opebounds.estimation.cache import ROOM, Cache
 from opebounds.estimation.envelopes import Envelopes
 from opebounds.estimation.intervals import Scores
 from opebounds.estimation.settings import Options
@@ -46,24 +46,28 @@ def imputed(study: Study, contrast: Contrast) -> float:
 
 
 class Question:
-    def __init__(self, study: Study, contrast: Contrast, options: Options) -> None:
+    def __init__(
+        self, study: Study, contrast: Contrast, options: Options, scratch: Cache | None = None
+    ) -> None:
         self.study, self.contrast, self.options = study, contrast, options
         self.reach: Reach | None = None
         """The whole log's, if this is a part of it."""
-        self.memo: dict[Hashable, Any] = {}
+        self.scratch = scratch or Cache(0)
+        """Searches that this question shares with its two sides."""
+        self.answers = Cache(0)
         self._last: tuple[bytes, list[tuple[Split, Scores | None]]] | None = None
 
     @cached_property
     def policy(self) -> Question:
         """Of a difference: the policy's own value."""
-        return Question(self.study, Contrast(self.contrast.policy), self.options)
+        return Question(self.study, Contrast(self.contrast.policy), self.options, self.scratch)
 
     @cached_property
     def baseline(self) -> Question:
         """Of a difference: the baseline's own value."""
         baseline = self.contrast.baseline
         if baseline is not None and baseline is not self.study.log.logging_policy:
-            return Question(self.study, Contrast(baseline), self.options)
+            return Question(self.study, Contrast(baseline), self.options, self.scratch)
         logged = self.study.as_logged
         return Question(logged, Contrast(Choices(logged.log.played, 1)), self.options)
 
@@ -73,11 +77,11 @@ class Question:
 
     @cached_property
     def envelopes(self) -> Envelopes:
-        return Envelopes(self.weighting.bounds, self.options)
+        return Envelopes(self.weighting.bounds, self.options, self.scratch)
 
     @cached_property
     def borrowing(self) -> Borrowing:
-        return Borrowing(self.weighting.interval, self.options.method == "nearest")
+        return Borrowing(self.weighting.interval, self.options.method == "nearest", self.scratch)
 
     def bounds(self, grid: Floats) -> tuple[Floats, Floats]:
         """`lower` and `upper` for each row of a grid that has a column for each action."""
@@ -88,15 +92,17 @@ class Question:
         return lower, upper
 
     def at(self, lipschitz: Floats) -> Estimate:
-        if (key := lipschitz.tobytes()) not in self.memo:
-            if error := self.envelopes.infeasible(lipschitz):
-                raise error
-            (self.memo[key],) = self._estimates(lipschitz[None])
-        found: Estimate = self.memo[key]
-        return found
+        if error := self.envelopes.infeasible(lipschitz):
+            raise error
+        return self.answers.get(lipschitz.tobytes(), lambda: self._estimates(lipschitz[None])[0])
+
+    def expect_repeats(self) -> None:
+        """Makes room to keep searches, which a single answer would not need again."""
+        self.scratch.room = ROOM
 
     def along(self, grid: Floats) -> list[Estimate]:
         """For each of several L, shared by all actions."""
+        self.expect_repeats()
         table = np.outer(grid, np.ones(len(self.study.log.actions)))
         feasible = [self.envelopes.infeasible(row) is None for row in table]
         found = iter(self._estimates(table[feasible]))
@@ -159,3 +165,8 @@ class Question:
     def bounded_actions(self, lipschitz: Floats) -> frozenset[int]:
         """The actions on which the interval leans on L."""
         return frozenset(self.weighting.interval.bounded_actions(lipschitz))
+
+    def by_mass(self, actions: Iterable[int]) -> list[int]:
+        """The actions, those with the most unreached mass first."""
+        mass = self.weighting.interval.mass_by_action
+        return sorted(actions, key=lambda action: (-mass[action], action))

@@ -14,7 +14,6 @@ from opebounds.estimation.answers import assuming_nothing, no_lipschitz
 from opebounds.estimation.bracket import Estimate
 from opebounds.estimation.donors import Search
 from opebounds.estimation.inquiry import Inquiry
-from opebounds.estimation.objections import objection
 from opebounds.estimation.question import Question, imputed
 from opebounds.estimation.slope_limit import slope_limit
 from opebounds.inputs import arrays
@@ -30,13 +29,17 @@ def sensitivity(inquiry: Inquiry, grid: Floats | None, baseline: str) -> Sensiti
     bounded = inquiry.gather(partial(Question.bounded_actions, lipschitz=every))
     floor = max((slope_limit(study, a, inquiry.level) for a in bounded), default=0.0)
     least = max(floor, _steepest_model(inquiry, alone=False))
-    own_grid = _grid(inquiry.sample.policy, max(least, _steepest_model(inquiry, alone=True)))
+    own_least = max(least, _steepest_model(inquiry, alone=True))
+    own_grid = _grid(
+        inquiry.sample.policy,
+        own_least if grid is not None else max(own_least, _dull_until(inquiry.sample)),
+    )
     grid = own_grid if grid is None else grid
     value, lead, baseline_value, unassuming = inquiry.gather(partial(_trace_both, grid))
 
     def judge(x: float, found: Estimate) -> str:
         leans = study.assumes(x) and not math.isnan(found.lower)
-        doubted = leans and objection(study, bounded, x * every, inquiry.level)
+        doubted = leans and inquiry.objection(bounded, x * every)
         return verdict_of((unassuming if doubted else found).ci)
 
     known = {x: judge(x, found) for x, found in zip(grid.tolist(), lead.steps, strict=True)}
@@ -71,7 +74,7 @@ def sensitivity(inquiry: Inquiry, grid: Floats | None, baseline: str) -> Sensiti
         baseline=baseline,
         baseline_value=baseline_value,
         level=inquiry.level,
-        objection=objection(study, bounded, every * arrays.LARGEST, inquiry.level),
+        objection=inquiry.objection(bounded, every * arrays.LARGEST),
         parts=inquiry.parts,
     )
 
@@ -119,6 +122,21 @@ def _require_flat(alone: bool, lead: Question) -> None:
     envelopes = (lead.policy if alone else lead).envelopes
     if error := envelopes.infeasible(np.zeros(len(lead.study.log.actions))):
         raise error
+
+
+def _dull_until(lead: Question) -> float:
+    """Below the default model's slope, each step has to flatten it, which is slow. If the verdict
+    stands well above that slope, those steps would show nothing."""
+    study = lead.study
+    if study.settings.outcome_model is not None:
+        return 0.0
+    slope = max(
+        lead.policy.envelopes.steeper_than(np.zeros(len(study.log.actions))).values(), default=0.0
+    )
+    decided = (
+        0 < slope < math.inf and verdict_of(lead.along(np.array([2 * slope]))[0].ci) != UNDECIDED
+    )
+    return slope if decided else 0.0
 
 
 def _grid(question: Question, least: float) -> Floats:

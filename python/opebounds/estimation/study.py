@@ -6,11 +6,12 @@ import dataclasses
 import math
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from opebounds.errors import InputError
+from opebounds.estimation.cache import ROOM, Cache
 from opebounds.estimation.intervals import Inference
 from opebounds.estimation.settings import Range, Settings
 from opebounds.estimation.space import Space
@@ -28,9 +29,6 @@ from opebounds.parallel import Threads, serial_blas
 
 _Value = TypeVar("_Value")
 
-KEPT_BYTES = 192 << 20
-"""Memory for search structures that could be rebuilt. Fitted models are always kept."""
-
 
 class Study:
     def __init__(self, log: Log, settings: Settings, threads: Threads, share: float = 1.0) -> None:
@@ -40,9 +38,8 @@ class Study:
         self.cap = settings.max_weight or math.sqrt(len(log) / share)
         """On importance weights, for intervals."""
         self.space = Space(log, settings.metric, settings.action_features)
-        self._fitted: dict[Hashable, Any] = {}
-        self._kept: dict[Hashable, Any] = {}
-        self._kept_bytes = 0
+        self.cache = Cache(ROOM)
+        """Fitted models are always kept, and search structures while there is room."""
 
     def __reduce__(self) -> tuple[type[Study], tuple[Log, Settings, Threads, float]]:
         return Study, (self.log, self.settings, self.threads, self.share)
@@ -79,26 +76,12 @@ class Study:
         return np.random.default_rng([self.settings.seed, *purpose.encode()])
 
     def once(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
-        if key not in self._fitted:
-            self._fitted[key] = compute()
-        value: _Value = self._fitted[key]
-        return value
-
-    def kept(self, key: Hashable, size: int, build: Callable[[], _Value]) -> _Value:
-        """As `once`, while there is room. Work cycles through actions, so evicting would keep
-        none."""
-        value: _Value | None = self._kept.get(key)
-        if value is None:
-            value = build()
-            if self._kept_bytes + size <= KEPT_BYTES:
-                self._kept[key] = value
-                self._kept_bytes += size
-        return value
+        return self.cache.get(key, compute)
 
     def index(self, key: Hashable, count: int, points: Callable[[], Floats]) -> Index:
         distance = self.space.distance
         size = count * (12 * len(distance.kinds) + 8)
-        return self.kept(key, size, lambda: Index(points(), distance, self.threads.runner))
+        return self.cache.get(key, lambda: Index(points(), distance, self.threads.runner), size)
 
     def played(self, family: int) -> Ints:
         """The rows that played an action of a family."""

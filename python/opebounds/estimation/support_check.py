@@ -9,7 +9,8 @@ rows, and wherever a classifier is surest.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,33 +30,66 @@ SURE = 4.5
 """Standard errors, enough that many actions and several tests seldom raise a false alarm."""
 
 
-def column_seems_missing(study: Study, action: int) -> bool:
+def seem_to_lack_a_column(study: Study, actions: Sequence[int]) -> list[int]:
+    """Those of the actions whose support the context does not predict."""
     log = study.log
-    if log.random_support or (log.support is None and log.propensity is None):
-        return False
-    # Actions with the same support share one check.
-    key = action if log.support is None else arrays.digest(np.packbits(log.support[:, action]))
-    return study.once(("missing column", key), lambda: _check(study, action))
+    if log.random_support or (log.support is None and log.propensity is None) or not actions:
+        return []
+    sample = study.once("check sample", lambda: _Sample(study))
+
+    def check(action: int) -> bool:
+        seen, evidence = sample.evidence(action)
+        # Actions with the same support share one check.
+        key = ("missing column", arrays.digest(evidence))
+        return study.once(key, lambda: _check(sample, seen, evidence))
+
+    with serial_blas():
+        return [action for action in actions if check(action)]
 
 
-def _check(study: Study, action: int) -> bool:
-    log = study.log
-    rows = study.once("check rows", lambda: _independent_rows(study))
-    if log.support is not None:
-        seen = log.support[rows, action]
-        evidence = seen.astype(float)
-    else:
+class _Sample:
+    """The rows behind the checks, and what all actions' checks share."""
+
+    def __init__(self, study: Study) -> None:
+        self.log, self.basis, self._runner = study.log, study.basis, study.threads.runner
+        self.rows = _independent_rows(study)
+        self.knows_support = self.log.support is not None
+
+    def evidence(self, action: int) -> tuple[Bools, Floats]:
+        log, rows = self.log, self.rows
+        if log.support is not None:
+            return log.support[rows, action], log.support[rows, action].astype(float)
+        assert log.propensity is not None
         seen = log.played[rows] == action
-        evidence = np.minimum(seen / study.propensity[rows], math.sqrt(len(log)))
+        inverse = 1 / log.propensity[rows]
+        # Among many actions every weight is heavy, and capping those would look like a shortfall.
+        usual = float(np.median(inverse[seen])) if seen.any() else 0.0
+        return seen, seen * np.minimum(inverse, max(math.sqrt(len(log)), 10 * usual))
+
+    @cached_property
+    def points(self) -> Floats:
+        return self.basis.standardised(self.log.context[self.rows])
+
+    @cached_property
+    def index(self) -> Index:
+        width = self.points.shape[1]
+        distance = Distance("euclidean", (1.0,) * width, "." * width, 1.0)
+        return Index(self.points, distance, self._runner)
+
+    @cached_property
+    def features(self) -> Floats:
+        return self.basis(self.log.context[self.rows])
+
+
+def _check(sample: _Sample, seen: Bools, evidence: Floats) -> bool:
     gap, error = _shortfall(evidence)
-    if seen.sum() < 20 or gap <= 2 * error or (log.support is not None and (~seen).sum() < 20):
+    if seen.sum() < 20 or gap <= 2 * error or (sample.knows_support and (~seen).sum() < 20):
         return False
-    near = _beside_supported(study, rows, seen, evidence)
+    near = _beside_supported(sample, seen, evidence)
     if near is not None:
         return near
-    share = (1 - gap) * (1 if log.support is not None else 0.6)
-    with serial_blas():
-        return all(_exceeds(evidence[top], 0.35 * gap) for top in _surest(study, rows, seen, share))
+    share = (1 - gap) * (1 if sample.knows_support else 0.6)
+    return all(_exceeds(evidence[top], 0.35 * gap) for top in _surest(sample, seen, share))
 
 
 def _independent_rows(study: Study) -> Ints:
@@ -80,16 +114,11 @@ def _exceeds(evidence: Floats, least: float) -> bool:
     return gap > least and gap > SURE * error
 
 
-def _beside_supported(study: Study, rows: Ints, seen: Bools, evidence: Floats) -> bool | None:
+def _beside_supported(sample: _Sample, seen: Bools, evidence: Floats) -> bool | None:
     """Along a clean edge the shortfall shrinks with the distance. None if distances cannot tell."""
-    points = study.basis.standardised(study.log.context[rows])
-    width = points.shape[1]
-    anchors = np.flatnonzero(seen)[: 1000 if study.log.support is not None else 6000]
-    search = Index(
-        points, Distance("euclidean", (1.0,) * width, "." * width, 1.0), study.threads.runner
-    )
-    k = min(RING + 1, len(rows))
-    parts = list(search.neighbours(points[anchors], k, approximate=True))
+    anchors = np.flatnonzero(seen)[: 1000 if sample.knows_support else 6000]
+    k = min(RING + 1, len(seen))
+    parts = list(sample.index.neighbours(sample.points[anchors], k, approximate=True))
     near, distance = (np.concatenate([part[i] for part in parts]) for i in (1, 2))
     first = np.where(near[:, 0] == anchors, near[:, 1], near[:, 0])
     # Neighbours that several anchors share count once.
@@ -106,20 +135,20 @@ def _beside_supported(study: Study, rows: Ints, seen: Bools, evidence: Floats) -
     return False if close_gap + 2 * close_error < 0.3 * overall else None
 
 
-def _surest(study: Study, rows: Ints, seen: Bools, share: float) -> Iterator[Ints]:
+def _surest(sample: _Sample, seen: Bools, share: float) -> Iterator[Ints]:
     """For each of a few classifiers, the rows that it ranks highest without having seen them."""
-    from sklearn.tree import DecisionTreeClassifier
-
-    features = study.basis(study.log.context[rows])
-    linear = features[:, : len(study.basis.centre)]
+    features = sample.features
+    linear = features[:, : len(sample.basis.centre)]
 
     def tree(x: Floats, y: Bools) -> Any:
+        from sklearn.tree import DecisionTreeClassifier
+
         return DecisionTreeClassifier(max_depth=6, min_samples_leaf=5, random_state=0).fit(x, y)
 
     def sharp(x: Floats, y: Bools) -> Any:
         return logit(x, y.astype(np.intp), 100.0)
 
-    fold = np.arange(len(rows)) % 3
+    fold = np.arange(len(seen)) % 3
     for fit, x in ((sharp, linear), (tree, linear), (sharp, features)):
         chosen = []
         for held_out in range(3):

@@ -57,6 +57,11 @@ class Cells:
     rows: Ints
     mass: Floats
 
+    @cached_property
+    def name(self) -> tuple[int, int, bytes]:
+        """Shared by cells in the same places, such as those of a policy and of its lead."""
+        return self.action, self.sign, arrays.digest(self.rows)
+
 
 class Split:
     """A contrast under weights of at most `cap`.
@@ -76,21 +81,30 @@ class Split:
         """Each row's unreached mass, whatever the contrast's sign; an estimate if blind."""
         self._moments = np.zeros(2)
         found: dict[tuple[int, int], list[tuple[Ints, Floats]]] = {}
-        total = 0
+        if len(log) * len(log.actions) > MOST_UNREACHED:
+            self._refuse_too_many()
         for rows in arrays.blocks(len(log), len(log.actions)):
             for action, sign, places, mass in self._divide(rows):
                 found.setdefault((action, sign), []).append((places + rows.start, mass))
-                total += len(places)
-            if total > MOST_UNREACHED:
-                raise InputError(
-                    f"the policy leaves more than {MOST_UNREACHED:,} pairs of a row and an action "
-                    "to be bounded, which is the limit; state the support, or evaluate fewer rows"
-                )
         self.weight = np.clip(self.raw_weight, -cap, cap)
         self.cells = [
             Cells(*key, *map(np.concatenate, zip(*found.pop(key), strict=True)))
             for key in sorted(found)
         ]
+
+    def _refuse_too_many(self) -> None:
+        """By an estimate from a spread of blocks, before the memory is spent."""
+        log = self.study.log
+        blocks = list(arrays.blocks(len(log), len(log.actions)))
+        tried = blocks[:: -(-len(blocks) // 24)]
+        found = sum(len(places) for rows in tried for _, _, places, _ in self._divide(rows))
+        self._moments[:] = 0
+        if (total := found * len(blocks) / len(tried)) > MOST_UNREACHED:
+            raise InputError(
+                f"the policy leaves about {total:,.0f} pairs of a row and an action to be bounded, "
+                f"and the limit is {MOST_UNREACHED:,}; state the support, or take the log in parts "
+                "with scan_log"
+            )
 
     def _divide(self, rows: slice) -> list[tuple[int, int, Ints, Floats]]:
         log = self.study.log
@@ -134,8 +148,7 @@ class Split:
                 if (np.abs(block) <= most).all()
                 else np.minimum(np.maximum(block, -most), most)
             )
-        support = log.support[rows]
-        return block if support.all() else block * support
+        return block if log.has_full_support else block * log.support[rows]
 
     def _add_moments(self, rows: slice, reached: Floats) -> None:
         if self.cap < math.inf and (logging := self.study.log.logging_policy) is not None:
@@ -150,6 +163,13 @@ class Split:
     def actions(self) -> list[int]:
         """The actions that have unreached mass."""
         return sorted({cells.action for cells in self.cells})
+
+    @cached_property
+    def mass_by_action(self) -> Floats:
+        mass = np.zeros(len(self.study.log.actions))
+        for cells in self.cells:
+            mass[cells.action] += cells.sign * cells.mass.sum() / len(self.study.log)
+        return mass
 
     def bounded_actions(self, lipschitz: Floats) -> list[int]:
         """Those of them on which this L says more than the range does."""

@@ -60,6 +60,13 @@ class Cones:
         pairs = self._core.bounds(queries, list(lipschitz), nearest, tolerance, self._runner).T
         return pairs[0], pairs[1]
 
+    def refuse_if_slow(
+        self, queries: Floats, lipschitz: float, repeats: float, threads: int
+    ) -> None:
+        """Raises if this many more searches like this one would take hours."""
+        runner = _core.Runner(threads, repeats=repeats)
+        self._core.bounds(np.ascontiguousarray(queries), [lipschitz], False, 0.0, runner)
+
     def smallest_lipschitz(self, at_least: float = 0.0) -> float:
         """The steepest slope, or `at_least` if that is more, which is quicker to establish."""
         return self._core.smallest_lipschitz(at_least, self._runner)

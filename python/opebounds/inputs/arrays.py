@@ -40,6 +40,11 @@ def pick(table: _Array, columns: Ints) -> _Array:
     return picked
 
 
+def dot(a: Floats, b: Floats) -> float:
+    """Not by BLAS, whose sums follow its threads."""
+    return float(np.einsum("i,i", a, b))
+
+
 def grouped(codes: Ints, count: int) -> list[Ints]:
     """For each code, the rows that have it, ascending."""
     # NumPy sorts 16-bit numbers by radix, in linear time.

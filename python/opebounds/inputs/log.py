@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -17,9 +17,10 @@ from opebounds.inputs.arrays import Bools, Floats, Ints, Labels
 from opebounds.inputs.features import Contexts
 from opebounds.inputs.policies import Actions, Policy, Reader
 
+MOST_ROWS = 200_000_000
 MOST_ACTIONS = 100_000
 MOST_CELLS = 2_000_000_000
-"""Rows times actions."""
+"""Rows times actions, or times columns."""
 SMALLEST_PROPENSITY = 1e-50
 
 
@@ -83,11 +84,12 @@ class Log:
         per_row = {"context": context, "action": action, "reward": reward, "support": support}
         per_row |= {"logging_policy": logging_policy, "propensity": propensity}
         index = frames.common_index(per_row | {"sample_weight": sample_weight, "cluster": cluster})
+        table = support if logging_policy is None else logging_policy
+        _check_size_early(context, actions, table)
         contexts = Contexts.read(context, "context")
         if not (rows := len(contexts.matrix)):
             raise InputError("context has no rows; expected at least one")
         codes, seen = arrays.labelled(action, "action", rows)
-        table = support if logging_policy is None else logging_policy
         columns = None
         if actions is None and policies.is_function(table):
             table, columns = policies.call(table, contexts, slice(0, 2), "logging_policy")
@@ -209,6 +211,11 @@ class Log:
         """The actions that were ever played."""
         return tuple(self.actions[a] for a in np.flatnonzero(np.bincount(self.played)))
 
+    @cached_property
+    def has_full_support(self) -> bool:
+        support = self.support
+        return support is not None and bool((support if any(support.strides) else support[0]).all())
+
     @property
     def support_is_stated(self) -> bool:
         """Whether the support is the user's word, with no logging policy to show it."""
@@ -237,7 +244,8 @@ class Log:
 
     def replace(self, **fields: Any) -> Log:
         log = copy.copy(self)
-        log.__dict__.pop("fingerprint", None)
+        for derived in ("fingerprint", "has_full_support"):
+            log.__dict__.pop(derived, None)
         log._set(**fields)
         return log
 
@@ -275,12 +283,27 @@ class Log:
         return self.replace(reader=Reader(self.reader.contexts, actions, self.reader.slots))
 
 
-def check_size(rows: int, actions: int) -> None:
-    if actions > MOST_ACTIONS or rows * actions > MOST_CELLS:
-        raise InputError(
-            f"the log has {rows:,} rows and {actions:,} actions; the limits are "
-            f"{MOST_ACTIONS:,} actions and {MOST_CELLS:,} rows times actions"
-        )
+def check_size(rows: int, actions: int = 1, columns: int = 1) -> None:
+    if actions > MOST_ACTIONS:
+        raise InputError(f"the log has {actions:,} actions, and the limit is {MOST_ACTIONS:,}")
+    for count, what, most in (
+        (rows, "rows", MOST_ROWS),
+        (rows * actions, "rows times actions", MOST_CELLS),
+        (rows * columns, "rows times columns", MOST_CELLS),
+    ):
+        if count > most:
+            raise InputError(
+                f"the log has {count:,} {what}, and the limit in memory is {most:,}; scan_log "
+                "takes Parquet files in parts"
+            )
+
+
+def _check_size_early(context: Any, actions: Any, table: Any) -> None:
+    """From shapes alone, before anything is copied."""
+    rows, columns, *_ = (*np.shape(context), 1, 1) if hasattr(context, "shape") else (0, 1)
+    width = len(actions) if isinstance(actions, Sized) else (*getattr(table, "shape", ()), 1, 1)[1]
+    if isinstance(rows, int):
+        check_size(rows, width, columns)
 
 
 def list_actions(actions: Any, seen: Labels, table: Any, columns: Labels | None = None) -> Actions:

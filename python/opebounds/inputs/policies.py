@@ -232,10 +232,11 @@ def own_slots(table: NDArray[Any], slots: Ints | None, name: str, rows: slice) -
 
 def normalised(table: Floats, name: str, labels: Labels, start: int) -> Floats:
     """Rows that sum to 1 within rounding, scaled to sum to 1."""
-    if table.size and not (table.min() >= 0 and table.max() <= 1 + 1e-6):
-        ok = (table >= 0) & (table <= 1 + 1e-6)
-        arrays.require(ok, table, name, "a probability from 0 to 1", labels, start)
     totals = np.einsum("ij->i", table)
+    if table.size and table.min() >= 0 and 1 - 1e-14 < totals.min() <= totals.max() < 1 + 1e-14:
+        return arrays.frozen(table.copy())
+    ok = (table >= 0) & (table <= 1 + 1e-6)
+    arrays.require(ok, table, name, "a probability from 0 to 1", labels, start)
     error = np.abs(totals - 1)
     doubtful = np.flatnonzero(error > 1e-5)
     for decimals in range(2, 9):

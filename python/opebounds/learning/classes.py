@@ -13,7 +13,7 @@ from opebounds.deploy.rules import LinearRule, RegressorRule, Rule, TreeRule
 from opebounds.errors import InputError
 from opebounds.estimation.study import Study
 from opebounds.inputs import arrays
-from opebounds.inputs.arrays import Bools, Floats
+from opebounds.inputs.arrays import Bools, Floats, Ints
 from opebounds.models.outcomes import fresh_copy
 
 Fit = Callable[[Study, Floats, Floats, Bools | None], Rule]
@@ -22,6 +22,7 @@ Fit = Callable[[Study, Floats, Floats, Bools | None], Rule]
 SOFTNESS = 0.008
 MOST_TREE_STEPS = 1e14
 QUANTILES = 32
+MOST_COARSE_COLUMNS = 12
 
 
 def linear(study: Study, matrix: Floats, scores: Floats, mask: Bools | None) -> Rule:
@@ -60,20 +61,15 @@ def linear(study: Study, matrix: Floats, scores: Floats, mask: Bools | None) -> 
 
 
 def tree(depth: int, coarse: bool) -> Fit:
-    """The exact best tree. If `coarse`, the best that cuts only at a few quantiles, in linear
-    time."""
+    """The exact best tree. If `coarse`, the best that cuts only at a few quantiles of a few
+    columns, in linear time."""
 
     def fit(study: Study, matrix: Floats, scores: Floats, mask: Bools | None) -> Rule:
         features = np.array(study.indicators(matrix), order="C")
-        cuts = 0
-        for column in features.T:
-            values = np.unique(column)
-            if coarse and len(values) > QUANTILES:
-                values = np.unique(
-                    np.quantile(column, np.linspace(0, 1, QUANTILES + 1)[1:], method="lower")
-                )
-                column[:] = values[np.searchsorted(values, column)]
-            cuts += len(values) ** 0.6
+        kept = np.arange(features.shape[1])
+        if coarse:
+            features, kept = _coarsened(features, scores)
+        cuts = sum(len(np.unique(column)) ** 0.6 for column in features.T)
         if cuts ** max(depth - 1, 0) * features.size * scores.shape[1] > MOST_TREE_STEPS:
             raise InputError(
                 f"an exact tree of depth {depth} on this log would take hours; lower depth, or "
@@ -95,9 +91,32 @@ def tree(depth: int, coarse: bool) -> Fit:
             for node in np.flatnonzero(columns >= 0):
                 rounded = features[:, columns[node]]
                 values[node] = rounded[rounded <= values[node]].max()
-        return TreeRule(study.indicators, columns, values, fallback)
+        return TreeRule(
+            study.indicators, np.where(columns < 0, -1, kept[columns]), values, fallback
+        )
 
     return fit
+
+
+def _coarsened(features: Floats, scores: Floats) -> tuple[Floats, Ints]:
+    """The columns along which the actions' scores part most, rounded up to quantiles; and their
+    positions."""
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    centred -= centred.mean(axis=0)
+    rounded, promise = np.array(features.T, order="C"), np.zeros(features.shape[1])
+    for j, column in enumerate(rounded):
+        ordered = np.sort(column)
+        if len(values := np.unique(ordered)) > QUANTILES:
+            values = np.unique(
+                ordered[np.arange(1, QUANTILES + 1) * (len(ordered) - 1) // QUANTILES]
+            )
+        bins = np.searchsorted(values, column)
+        column[:] = values[bins]
+        if len(rounded) > MOST_COARSE_COLUMNS:
+            sums = np.cumsum([np.bincount(bins, score) for score in centred.T], axis=1)
+            promise[j] = np.square(sums).sum(axis=0).max()
+    kept = np.sort(np.argsort(-promise, kind="stable")[:MOST_COARSE_COLUMNS])
+    return np.ascontiguousarray(rounded[kept].T), kept
 
 
 def regressor(model: Any) -> Fit:

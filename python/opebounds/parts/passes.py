@@ -20,7 +20,7 @@ from opebounds.estimation.question import Question
 from opebounds.estimation.settings import Options, Settings
 from opebounds.estimation.study import Study
 from opebounds.estimation.weighting import Reach
-from opebounds.inputs.arrays import Floats
+from opebounds.inputs.arrays import Floats, dot
 from opebounds.inputs.log import Log
 from opebounds.inputs.policies import is_function
 from opebounds.parallel import Threads
@@ -206,7 +206,7 @@ class InParts(Inquiry):
                 search = Search(study, other_folds=False, approximate=True)
                 near = search.nearest(rows, cells.action, 2, False)
                 spacing = float(np.concatenate([d[:, -1] for *_, d in near]).mean())
-            mass = abs(float(cells.mass @ study.inference.weights[cells.rows])) / len(study.log)
+            mass = abs(dot(cells.mass, study.inference.weights[cells.rows])) / len(study.log)
             if mass:
                 found[cells.action] = found.get(cells.action, (0.0, 0.0))[0] + mass, spacing
         return found

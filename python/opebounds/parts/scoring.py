@@ -77,7 +77,8 @@ def _score(
     model: Scorer | LearnedPolicy, names: list[str], keep: Sequence[str], piece: Piece
 ) -> pl.DataFrame:
     table, schema = Table(piece), model.schema
-    table.load([*names, *keep], may_be_empty=True, may_have_gaps=False)
+    labels = [name for name, levels in zip(names, schema.levels, strict=True) if levels]
+    table.load([*names, *keep], as_labels=labels, may_be_empty=True, may_have_gaps=False)
     columns = {}
     for name, own, levels in zip(names, schema.names, schema.levels, strict=True):
         if not len(table):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class Decisions:
         self, context: Sequence[str] | None, categorical: Sequence[str]
     ) -> dict[str, Any]:
         """What `Log` takes."""
-        labels = list(dict.fromkeys(label for line in self.lines for label in line.chances))
+        labels = list(dict.fromkeys(chain.from_iterable(line.chances for line in self.lines)))
         if all(isinstance(label, int) for label in labels):
             labels.sort(key=lambda label: int(str(label)))
         elif not all(isinstance(label, str) for label in labels):
@@ -65,8 +66,9 @@ class Decisions:
         check_size(len(self.lines), len(labels))
         column = {label: i for i, label in enumerate(labels)}
         logging = np.zeros((len(self.lines), len(labels)))
-        for chances, line in zip(logging, self.lines, strict=True):
-            chances[[column[label] for label in line.chances]] = list(line.chances.values())
+        rows = np.repeat(np.arange(len(logging)), [len(line.chances) for line in self.lines])
+        columns = [column[label] for line in self.lines for label in line.chances]
+        logging[rows, columns] = [p for line in self.lines for p in line.chances.values()]
         weights = np.array([line.weight for line in self.lines])
         return {
             "context": self.context(context, categorical),
@@ -78,7 +80,7 @@ class Decisions:
         }
 
     def context(self, chosen: Sequence[str] | None, categorical: Sequence[str]) -> pl.DataFrame:
-        names = list(dict.fromkeys(name for line in self.lines for name in line.features))
+        names = list(dict.fromkeys(chain.from_iterable(line.features for line in self.lines)))
         for missing in (name for name in (*(chosen or ()), *categorical) if name not in names):
             raise unknown("the decisions have no feature", missing, names)
         if len(chosen or names) > MOST_COLUMNS:
@@ -86,16 +88,17 @@ class Decisions:
                 f"the decisions have {len(names):,} features, past the limit of {MOST_COLUMNS:,}; "
                 "name some as context"
             )
+        check_size(len(self.lines), columns=len(chosen or names))
         columns, sparse = {}, []
         for name in chosen or names:
             values = [line.features.get(name) for line in self.lines]
             sparse += [name] if None in values else []
-            if name in categorical or any(isinstance(value, str) for value in values):
+            if name in categorical or str in map(type, values):
                 columns[name] = pl.Series(
                     [ABSENT if v is None else str(v) for v in values], dtype=pl.Categorical
                 )
             else:
-                columns[name] = pl.Series([float(value or 0) for value in values])
+                columns[name] = pl.Series(values, dtype=pl.Float64).fill_null(0)
         if sparse:
             self.notes.append(
                 f"Features left out of some lines count as 0, or as the level {ABSENT}: "
@@ -106,10 +109,11 @@ class Decisions:
 
 def _read(path: Path, encoding: str) -> Iterator[Decision | None]:
     with files.reading(path), files.open_text(path, encoding) as file:
+        name = printable(path)
         for number, text in enumerate(file, 1):
-            if not text.strip():
+            if text.isspace():
                 continue
-            place = f"{printable(path)}: line {number}"
+            place = f"{name}: line {number}"
             line = files.parse_line(text, place)
             try:
                 yield _decision(line, place)
@@ -131,55 +135,63 @@ def _decision(line: Any, place: str) -> Decision | None:
     described = context.get("_multi", []) if isinstance(context, dict) else None
     if not isinstance(described, list):
         raise InputError("'c' must be an object, and its '_multi' a list")
-    indexes = [arrays.whole(a, "an action in 'a'", 1, len(described) or 2**31) - 1 for a in ranked]
+    most = len(described) or 2**31
+    # The general checks are slow, so they only word the error.
+    indexes = [
+        (a if type(a) is int and 1 <= a <= most else arrays.whole(a, "an action in 'a'", 1, most))
+        - 1
+        for a in ranked
+    ]
+    for p in chances:
+        if type(p) is not float or not 0 <= p <= 1:
+            arrays.number(p, "a probability in 'p'", 0, 1 + 1e-6)
     if line.get("_labelIndex", indexes[0]) != indexes[0]:
         raise InputError(
             f"_labelIndex is {line['_labelIndex']!r}, but 'a' starts with action {ranked[0]}"
         )
 
     def label(index: int) -> Hashable:
-        tag = (
-            described[index].get("_tag")
-            if described and isinstance(described[index], dict)
-            else None
-        )
+        tag = described[index].get("_tag") if isinstance(described[index], dict) else None
         return index if tag is None else printable(tag)
 
-    by_label = {
-        label(i): arrays.number(p, "a probability in 'p'", 0, 1 + 1e-6)
-        for i, p in sorted(zip(indexes, chances, strict=True), key=lambda pair: pair[0])
-    }
+    labels: Sequence[Hashable] = list(map(label, indexes)) if described else indexes
+    by_label = {labels[i]: chances[i] for i in sorted(range(len(indexes)), key=indexes.__getitem__)}
     if len(by_label) < len(indexes):
         raise InputError("'a' names an action, or a _tag, twice")
     cost = arrays.number(line.get("_label_cost"), "_label_cost", -arrays.LARGEST)
     dropped = arrays.number(line.get("pdrop", 0), "pdrop", 0, 1 - 1e-12)
     features: dict[str, Any] = {}
-    for name, value in _flatten(context, ""):
-        if features.setdefault(name, value) != value:
-            raise InputError(f"the feature {name!r} has two values")
+    _flatten(context, "", features)
     return Decision(
         place,
         line.get("EventId"),
         features,
-        label(indexes[0]),
+        labels[0],
         by_label,
         0.0 - cost,
         1 / (1 - dropped),
     )
 
 
-def _flatten(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+def _flatten(value: Any, name: str, features: dict[str, Any]) -> None:
     if isinstance(value, dict):
         for key, item in value.items():
             if not key.startswith("_"):
-                yield from _flatten(item, f"{name}.{printable(key)}" if name else printable(key))
+                key = key if key.isprintable() else printable(key)
+                key = f"{name}.{key}" if name else key
+                if type(item) is float and abs(item) <= arrays.LARGEST and key not in features:
+                    features[key] = item
+                else:
+                    _flatten(item, key, features)
     elif isinstance(value, list):
         # A namespace is often one object in a list, whose position then says nothing.
         for i, item in enumerate(value):
-            yield from _flatten(
-                item, name if isinstance(item, dict) and len(value) == 1 else f"{name}.{i}"
-            )
-    elif isinstance(value, str):
-        yield name, printable(value)
+            lone = isinstance(item, dict) and len(value) == 1
+            _flatten(item, name if lone else f"{name}.{i}", features)
     elif value is not None:
-        yield name, arrays.number(value + 0, f"the feature {name!r}", -arrays.LARGEST)
+        if isinstance(value, str):
+            value = printable(value)
+        else:
+            value = arrays.number(value + 0, f"the feature {name!r}", -arrays.LARGEST)
+        if features.setdefault(name, value) != value:
+            raise InputError(f"the feature {name!r} has two values")

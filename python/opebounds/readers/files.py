@@ -13,9 +13,9 @@ import lzma
 import os
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
@@ -135,6 +135,11 @@ class Part:
     """The number of its first row in the file, or of that row's line."""
     in_lines: bool = False
     separator: str | None = None
+    text: bytes = field(default=b"", repr=False)
+
+    def with_floats(self, columns: Container[int]) -> pl.LazyFrame:
+        """Delimited text, with these columns parsed as plain numbers."""
+        return _scan(self.text, str(self.separator), len(self.names), columns)
 
     def place(self, row: int) -> str:
         return f"{printable(self.path)}: {'line' if self.in_lines else 'row'} {self.first + row}"
@@ -171,45 +176,51 @@ def _parquet(path: Path, most: int | None) -> Iterator[Part]:
         yield Part(path, frame.slice(start, step), names, min(step, rows - start), start)
 
 
-def _lines(file: IO[str], most: int | None) -> str:
-    return file.read() if most is None else "".join(itertools.islice(file, most))
+def _lines(file: IO[str], most: int | None, start: str = "") -> bytes:
+    """As UTF-8, for Polars. Whole files go a little at a time, which stays in the cache."""
+    chunks = iter(lambda: file.read(1 << 18), "") if most is None else itertools.islice(file, most)
+    return b"".join(chunk.encode() for chunk in itertools.chain([start], chunks))
 
 
 def _json(path: Path, file: IO[str], most: int | None) -> Iterator[Part]:
     line, rows = 1, 0
     while text := _lines(file, most):
-        if not rows and text.lstrip().startswith("["):
-            table = pl.read_json((text + file.read()).encode(), infer_schema_length=None)
+        if not rows and text[:4096].lstrip().startswith(b"["):
+            table = pl.read_json(text + _lines(file, None), infer_schema_length=None)
             yield Part(path, table.lazy(), table.columns, len(table))
             return
         if filled := text.rstrip():
             table = _json_lines(path, filled, line)
-            in_lines = len(table) == filled.count("\n") + 1
+            in_lines = len(table) == filled.count(b"\n") + 1
             yield Part(
                 path, table.lazy(), table.columns, len(table), line if in_lines else rows, in_lines
             )
             rows += len(table)
-        line += text.count("\n")
+        line += text.count(b"\n")
     if not rows:
         raise InputError(f"{printable(path)} is empty")
 
 
-def _json_lines(path: Path, text: str, first: int) -> pl.DataFrame:
+def _json_lines(path: Path, text: bytes, first: int) -> pl.DataFrame:
     try:
-        return pl.read_ndjson(text.encode(), infer_schema_length=None)
+        return pl.read_ndjson(text, infer_schema_length=None)
     except pl.exceptions.ComputeError:
         # Polars does not say which line it could not parse.
-        for number, line in enumerate(text.split("\n"), first):
+        for number, line in enumerate(text.decode().split("\n"), first):
             parse_line(line.strip() or "{}", f"{printable(path)}: line {number}")
         raise
 
 
-def parse_line(line: str, place: str) -> Any:
-    def refuse(constant: str) -> NoReturn:
-        raise ValueError(f"{constant} is not a number")
+def _refuse_constant(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a number")
 
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
+def parse_line(line: str, place: str) -> Any:
     try:
-        return json.loads(line, parse_constant=refuse)
+        return _DECODER.decode(line)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{place} is not JSON: {getattr(error, 'msg', error)}") from None
 
@@ -234,16 +245,20 @@ def _delimited(
     line, separator = max(((i, s) for i in range(len(head)) for s in SEPARATORS), key=fit)
     names = fields(line, separator)
     first = line + 1 + sum(name.count("\n") for name in names)
-    # One column more than the header has, to catch rows with too many fields.
-    schema = {str(i): pl.String for i in range(len(names) + 1)}
-    text = "".join(head[first:]) + _lines(file, most)
+    # A first row with one field more than the header sets the width, so that longer rows show.
+    ruler = separator * len(names) + "\n"
+    text = _lines(file, most, ruler + "".join(head[first:]))
     while True:
         # A quoted value may hold line breaks, and must not be cut.
-        while most and text.count('"') % 2 and (more := _lines(file, most // 64 + 1)):
+        while most and text.count(b'"') % 2 and (more := _lines(file, most // 64 + 1)):
             text += more
-        body, lines = (separator * len(names) + "\n" + text).encode(), text.count("\n")
-        frame = pl.scan_csv(body, has_header=False, separator=separator, schema=schema).slice(1)
-        yield Part(path, frame, names, lines, first + 1, True, separator)
+        frame, lines = _scan(text, separator, len(names), ()), text.count(b"\n") - 1
+        yield Part(path, frame, names, lines, first + 1, True, separator, text)
         first += lines
-        if not (text := _lines(file, most)):
+        if len(text := _lines(file, most, ruler)) == len(ruler):
             return
+
+
+def _scan(text: bytes, separator: str, width: int, floats: Container[int]) -> pl.LazyFrame:
+    schema = {str(i): pl.Float64 if i in floats else pl.String for i in range(width + 1)}
+    return pl.scan_csv(text, has_header=False, separator=separator, schema=schema).slice(1)

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from opebounds.errors import InputError, listing, printable, unknown
-from opebounds.inputs.log import Log
+from opebounds.inputs.log import Log, check_size
 from opebounds.readers.dsjson import Decisions
 from opebounds.readers.files import Paths, find, format_of, spelling
 from opebounds.readers.table import Table
@@ -55,6 +55,11 @@ class Layout:
                 )
         for stray in (name for name in self.categorical if name not in (self.context or ())):
             raise unknown("categorical: the context has no column", stray, self.context or ())
+
+    @property
+    def labels(self) -> list[str | None]:
+        """The columns whose spelling matters, even if it looks like a number."""
+        return [self.action, self.cluster, *self.categorical]
 
     @property
     def stated(self) -> dict[str, Any]:
@@ -239,7 +244,12 @@ def _open(
         return Decisions(path, layout.encoding)
     layout.require_names()
     table = Table.open(path, layout.names, layout.encoding)
-    table.load([*columns_for(table, layout, stored), *also])
+    names = [*columns_for(table, layout, stored), *also]
+    check_size(sum(part.rows for part in table.parts), columns=len(names))
+    table.load(
+        names,
+        as_labels=[*layout.labels, *(p.column for p in stored), *(p.key for p in stored), *also],
+    )
     return table
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 import numpy as np
@@ -15,6 +16,7 @@ from opebounds.readers import files
 from opebounds.readers.files import Part, Paths, spelling
 
 MOST_TYPED = 200
+FEW_ROWS = 100
 TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 GROUPED = r"^[-+]?[1-9]\d{0,2}([.,])\d{3}$"
 """A number that may have a thousands separator or three decimals."""
@@ -56,18 +58,20 @@ class Table:
         return columns
 
     def load(
-        self, names: Iterable[str], *, may_be_empty: bool = False, may_have_gaps: bool = True
+        self,
+        names: Iterable[str],
+        *,
+        as_labels: Iterable[str | None] | None = None,
+        may_be_empty: bool = False,
+        may_have_gaps: bool = True,
     ) -> None:
-        """Without gaps, rows keep their places, so only empty lines at the end are skipped."""
+        """If `as_labels` is given, only those columns are sure to keep their spelling. Without
+        gaps, rows keep their places, so only empty lines at the end are skipped."""
         names = list(dict.fromkeys(names))
+        spelt = {spelling(name) for name in (names if as_labels is None else as_labels) if name}
         for part in self.parts:
-            selection = [
-                pl.nth(_position(part, name)).alias(str(i)) for i, name in enumerate(names)
-            ]
             with files.reading(part.path):
-                frame = part.frame.select(
-                    *selection, *([pl.nth(-1).alias("extra")] if part.separator else [])
-                ).collect()
+                frame = _collect(part, names, spelt)
             text = pl.col(pl.String).str.strip_chars()
             frame = frame.with_columns(pl.when(text != "").then(text))
             if part.separator:
@@ -124,7 +128,7 @@ class Table:
         text = pl.concat([column.cast(pl.String) for column in columns])
         if text.unique().str.contains(r"^(0|-?[1-9]\d{0,17})([.,]0+)?$").all():
             return text.str.replace(r"[.,]0+$", "").cast(pl.Int64)
-        text = text.str.normalize("NFC")
+        text = _composed(text)
         return text if as_written else self._spelt_one_way(text)
 
     def _spelt_one_way(self, text: pl.Series) -> pl.Series:
@@ -160,7 +164,7 @@ class Table:
             mostly = 2 * numeric.sum() >= len(sample)
             mostly |= 2 * sample.filter(numeric).n_unique() >= sample.n_unique()
             if not mostly and not sample.str.to_lowercase().is_in(list(TRUTHS)).all():
-                return self._spelt_one_way(text.str.normalize("NFC"))
+                return self._spelt_one_way(_composed(text))
         return pl.concat([self._numbers(i, name, strict=False) for i in self._filled])
 
     @property
@@ -220,7 +224,11 @@ class Table:
     def _decimal_mark(self, i: int) -> str | None:
         """The mark of the file's numbers that leave no doubt, if they agree."""
         text = pl.concat(
-            [column.head(10_000) for column in self._frames[i] if column.dtype == pl.String]
+            [
+                column.head(10_000).cast(pl.String)
+                for column in self._frames[i]
+                if column.dtype == pl.String or (self.parts[i].separator and (column % 1).sum())
+            ]
         )
         clear = (
             text.filter(~text.str.contains(GROUPED))
@@ -237,6 +245,31 @@ class Table:
             f"{self.parts[i].place(self._rows[i][row])}, column {column.name!r} is {found}; "
             f"expected {expected}"
         )
+
+
+def _collect(part: Part, names: list[str], spelt: set[str]) -> pl.DataFrame:
+    positions = [_position(part, name) for name in names]
+    selection = [pl.nth(position).alias(str(i)) for i, position in enumerate(positions)]
+    if not part.separator:
+        return part.frame.select(selection).collect()
+    selection.append(pl.nth(-1).alias("extra"))
+    # Plain numbers parse far faster directly. Beside semicolons, a point may group thousands.
+    if part.separator != ";" and part.rows > FEW_ROWS:
+        head = part.frame.head(FEW_ROWS).select(selection).collect()
+        plain = head.cast(pl.Float64, strict=False).null_count().row(0)
+        floats = {
+            p
+            for p, name, faults in zip(positions, names, plain, strict=False)
+            if not faults and spelling(name) not in spelt
+        }
+        with suppress(pl.exceptions.ComputeError):
+            return part.with_floats(floats).select(selection).collect()
+    return part.frame.select(selection).collect()
+
+
+def _composed(text: pl.Series) -> pl.Series:
+    is_ascii = text.str.len_bytes().sum() == text.str.len_chars().sum()
+    return text if is_ascii else text.str.normalize("NFC")
 
 
 def _position(part: Part, name: str) -> int:

@@ -11,7 +11,6 @@ from opebounds.estimation import answers, wording
 from opebounds.estimation.bracket import Estimate
 from opebounds.estimation.facts import Facts
 from opebounds.estimation.inquiry import Inquiry
-from opebounds.estimation.objections import objection
 from opebounds.estimation.question import Question
 from opebounds.inputs.arrays import Floats, frozen
 from opebounds.results.estimates import UNDECIDED, Comparison, Evaluation, verdict_of
@@ -68,9 +67,9 @@ def curve(results: list[Evaluation]) -> Robustness:
 
 
 def comparison(inquiry: Inquiry, lipschitz: Floats, radius: float, baseline: str) -> Comparison:
-    study, plain = inquiry.study, answers.comparison(inquiry, lipschitz, baseline)
     found, bounded, has_cells = inquiry.gather(partial(_lead, lipschitz, radius))
-    doubt = objection(study, bounded, lipschitz, inquiry.level)
+    study, plain = inquiry.study, answers.comparison(inquiry, lipschitz, baseline)
+    doubt = inquiry.objection(bounded, lipschitz)
     trusted = answers.no_lipschitz(study) if doubt else lipschitz
 
     def verdicts_at(radii: list[float]) -> list[str]:

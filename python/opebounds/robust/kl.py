@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opebounds.inputs.arrays import Floats
+from opebounds.inputs.arrays import Floats, dot
 
 
 class Solution(NamedTuple):
@@ -32,8 +32,8 @@ class Atoms:
         if math.isfinite(self.least):
             gaps, self._masses = values[finite] - self.least, masses[finite] / masses[finite].sum()
             gaps /= (widest := float(gaps.max())) or 1.0
-            centre = _dot(self._masses, gaps)
-            spread = math.sqrt(_dot(self._masses, np.square(gaps - centre))) or 1.0
+            centre = dot(self._masses, gaps)
+            spread = math.sqrt(dot(self._masses, np.square(gaps - centre))) or 1.0
             self._z, self._unit, self._mean = gaps / spread, widest * spread, centre / spread
             self.reach = self._toll - math.log(min(self._masses[gaps == 0].sum(), 1.0))
             """The radius from which the answer is the least atom."""
@@ -82,12 +82,7 @@ class Atoms:
         total = math.exp(log_total)
         masses *= self._z
         mean = float(masses.sum()) / total
-        return log_total, mean, _dot(masses, self._z) / total - mean * mean
-
-
-def _dot(a: Floats, b: Floats) -> float:
-    """Not BLAS, whose sums follow its threads."""
-    return float(np.einsum("i,i", a, b))
+        return log_total, mean, dot(masses, self._z) / total - mean * mean
 
 
 class Utility(NamedTuple):

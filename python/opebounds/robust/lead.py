@@ -14,6 +14,7 @@ from opebounds.robust.value import RobustValue
 
 class RobustLead:
     def __init__(self, lead: Question, lipschitz: Floats) -> None:
+        lead.expect_repeats()
         self.plain, self.inference = lead.at(lipschitz), lead.study.inference
         self.level = lead.options.level
         self.values = [
@@ -25,10 +26,7 @@ class RobustLead:
 
     @classmethod
     def of(cls, lead: Question, lipschitz: Floats) -> RobustLead:
-        if (key := ("robust", lipschitz.tobytes())) not in lead.memo:
-            lead.memo[key] = cls(lead, lipschitz)
-        found: RobustLead = lead.memo[key]
-        return found
+        return lead.answers.get(("robust", lipschitz.tobytes()), lambda: cls(lead, lipschitz))
 
     def at(self, radius: float) -> Estimate:
         if radius == 0 or self.same:

@@ -35,6 +35,7 @@ class RobustValue:
     def __init__(self, question: Question, lipschitz: Floats, estimator: str) -> None:
         self.question, self.study = question, question.study
         self.lipschitz, self.measure = lipschitz, Measure(question, lipschitz, estimator)
+        question.expect_repeats()
         self.plain = question.at(lipschitz)
         self.low, self.high = self.study.settings.reward_range
         if estimator == "ldr" and question.weighting.bounds.cells:
