@@ -10,6 +10,8 @@ import opebounds as ob
 import pytest
 import worlds
 from conftest import draw_actions, figures, make_shop
+from opebounds.estimation import envelopes
+from opebounds.geometry.index import Cones
 from pytest import approx
 from scipy import stats
 from sklearn.linear_model import LinearRegression
@@ -261,3 +263,28 @@ def test_diagnosis_notices_propensities_that_disagree_with_the_actions():
         assert ob.Evaluator(ob.Log(x, action, action, **stated)).diagnose(
             logging, by=0
         ).propensity_mismatch == (0, 1)
+
+
+def test_among_many_actions_heavy_weights_raise_no_alarm_but_a_hidden_rule_does():
+    rng = np.random.default_rng(0)
+    x, member = rng.random((20_000, 2)), rng.random(20_000) < 0.3
+    reward, target = rng.random(20_000) < 0.3, rng.integers(0, 10, 20_000)
+    log = ob.Log(x, rng.integers(0, 400, 20_000), reward, propensity=np.full(20_000, 1 / 400))
+    assert ob.Evaluator(log).compare(target, lipschitz=1).objection is None
+    action = np.where(member, rng.integers(0, 50, 20_000), 0)
+    log = ob.Log(x, action, reward, propensity=np.where(member, 1 / 50, 1))
+    assert "probably missing" in ob.Evaluator(log).compare(target, lipschitz=1).objection
+
+
+def test_searches_that_add_up_to_hours_are_refused_and_the_approximate_ones_are_not(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.random((3000, 24))
+    log = ob.Log(x, x[:, 0] > 0.5, rng.random(3000) < 0.5, propensity=np.ones(3000))
+    # As if the log were a hundred thousand times as long.
+    ask = Cones.refuse_if_slow
+    monkeypatch.setattr(envelopes, "SLOW_STEPS", 0)
+    assert ob.Evaluator(log).evaluate(np.ones(3000, bool), 1.0).lower > 0
+    monkeypatch.setattr(Cones, "refuse_if_slow", lambda *a: ask(*a[:3], a[3] * 1e10, a[4]))
+    with pytest.raises(ob.InputError, match=r'about \d+ hours.*method="nearest"'):
+        ob.Evaluator(log).evaluate(np.ones(3000, bool), 1.0)
+    assert ob.Evaluator(log).evaluate(np.ones(3000, bool), 1.0, method="nearest").lower > 0

@@ -13,7 +13,7 @@ import opebounds as ob
 import polars as pl
 import pytest
 import robust_study
-from conftest import figures
+from conftest import figures, make_shop
 from coverage_study import average
 from hypothesis import given
 from hypothesis import strategies as st
@@ -265,3 +265,34 @@ def test_the_command_line_learns_and_takes_a_radius(tmp_path):
     )
     assert compared["breakdown_radius"] > compared["radius"] == 0.001
     assert "If the world shifts" in (tmp_path / "r.html").read_text()
+
+
+def test_a_log_that_has_grown_shrunk_or_been_mixed_is_still_known(tmp_path):
+    shop = make_shop(6000)
+
+    def evaluator(rows):
+        return ob.Evaluator(
+            ob.Log(shop.x[rows], shop.action[rows], shop.reward[rows], shop.logging[rows])
+        )
+
+    ob.learn_policy(evaluator(slice(4000)), policy_class="linear").save(tmp_path / "policy")
+    policy = ob.load(tmp_path / "policy")
+    assert evaluator(slice(None)).evaluate(policy).rows == 1000 + 2000
+    assert evaluator(slice(4000, None)).evaluate(policy).rows == 2000
+    for rows in (slice(3000, None), shop.x[:, 1] > 0.5, slice(None, None, -1)):
+        with pytest.raises(ob.InputError, match="learned from"):
+            evaluator(rows).evaluate(policy)
+    # The same customers, visiting again, are a new log.
+    again = ob.Log(shop.x, shop.action, np.random.default_rng(1).random(6000) < 0.5, shop.logging)
+    assert ob.Evaluator(again).evaluate(policy).rows == 6000
+    segments = evaluator(slice(4000)).diagnose(policy, by=shop.x[:4000, 0] > 0.6).by_segment
+    assert segments[False] == 0
+
+
+def test_among_many_columns_the_automatic_tree_finds_the_two_that_matter():
+    rng = np.random.default_rng(0)
+    x, action = rng.random((8000, 60)), rng.integers(0, 2, 8000)
+    best = (x[:, 41] > 0.4) & (x[:, 17] > 0.3)
+    log = ob.Log(x, action, rng.normal(action == best, 0.5), np.full((8000, 2), 0.5))
+    policy = ob.learn_policy(ob.Evaluator(log), policy_class=["linear", "tree"])
+    assert (policy(x).argmax(axis=1) == best).mean() > 0.96

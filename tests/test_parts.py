@@ -162,7 +162,7 @@ def test_stored_policies_samples_and_pickles(both):
     assert_allclose(figures(stored), figures(parts.evaluate(target, 0.4)), atol=0.01)
     assert pickle.loads(pickle.dumps(parts)).evaluate(parts.log.policy("p_"), 0.4) == stored
     for sampled in (parts.diagnose(target, "x0"), parts.scorer(0.4)):
-        assert "of the log's 24,000 rows" in sampled.notes[-1]
+        assert "of the log's 24,000 rows" in sampled.notes[0]
 
 
 def test_faults_are_found_in_the_files(both, frame):

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from opebounds.deploy import archive
-from opebounds.deploy.scorer import Scorer
+from opebounds.deploy.scorer import Limits, Scorer
 from opebounds.errors import listing
 from opebounds.estimation import wording
 from opebounds.estimation.objections import objection
@@ -20,42 +17,40 @@ from opebounds.inputs.arrays import Floats
 
 def build_scorer(study: Study, lipschitz: Floats, level: float | None) -> Scorer:
     log, space = study.log, study.space
-    family = np.full(len(log.actions), -1)
-    tables: dict[str, Any] = {
-        "lipschitz": lipschitz,
-        "family": family,
-        "range": np.array(study.settings.mean_range),
-    }
-    tables["features"] = space.locate(np.zeros(len(family), np.intp), np.arange(len(family)))[
-        :, log.context.shape[1] :
-    ]
-    distrusted = []
-    for action in (a for a, own in enumerate(lipschitz) if study.can_bound(a, own)):
-        if objection(study, [action], lipschitz):
-            distrusted.append(log.actions[action])
-            continue
-        own = space.family(action)
-        if f"points{own}" not in tables:
-            pools = (
-                _model(study, action, lipschitz[action])
-                if level is None
-                else _needed(
-                    study, pooled_limits(study, own, lipschitz[action], level), lipschitz[action]
-                )
-            )
-            tables |= {f"points{own}": pools.centres, f"limits{own}": np.array(pools[1:])}
-        family[action] = own if len(tables[f"points{own}"]) else -1
-    notes = [
-        f"The log contradicts L, or a column seems missing, for {listing(distrusted)}; only the "
-        "range bounds them."
-    ] * bool(distrusted)
-    facts = {
-        "actions": log.actions,
-        "level": level,
-        "notes": notes + wording.sample_note(study),
-        "schema": archive.describe(log.reader.contexts.schema),
-    }
-    return Scorer.of(facts, space.distance, tables, study.threads)
+    every = np.arange(len(log.actions))
+    bounded = [a for a in every.tolist() if study.can_bound(a, lipschitz[a])]
+    distrusted = {a for a in bounded if objection(study, [a], lipschitz)}
+    family, points = np.full(len(every), -1), dict[int, tuple[Floats, Floats]]()
+    for action in (a for a in bounded if a not in distrusted):
+        own, slope = space.family(action), lipschitz[action]
+        if own not in points:
+            if level is None:
+                pools = _model(study, action, slope)
+            else:
+                pools = _needed(study, pooled_limits(study, own, slope, level), slope)
+            if not len(pools.centres):
+                continue
+            points[own] = pools.centres, np.array([pools.lower, pools.upper])
+        family[action] = own
+    notes = wording.sample_note(study)
+    if distrusted:
+        notes.append(
+            "The log contradicts L, or a column seems missing, for "
+            f"{listing(log.actions[a] for a in sorted(distrusted))}; only the range bounds them."
+        )
+    limits = Limits(
+        actions=log.actions,
+        schema=log.reader.contexts.schema,
+        distance=space.distance,
+        level=level,
+        notes=tuple(notes),
+        range=np.array(study.settings.mean_range),
+        lipschitz=lipschitz,
+        features=space.locate(np.zeros_like(every), every)[:, log.context.shape[1] :],
+        family=family,
+        points=points,
+    )
+    return Scorer(limits, study.threads)
 
 
 def _model(study: Study, action: int, lipschitz: float) -> Pools:

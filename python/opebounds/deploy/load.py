@@ -12,7 +12,8 @@ from opebounds.parallel import Threads
 
 def load(path: str | os.PathLike[str], *, n_jobs: int | None = None) -> LearnedPolicy | Scorer:
     """The policy or scorer in a file. Nothing in the file is ever run."""
-    facts, tables = archive.read(path)
-    if facts["kind"] == "scorer":
-        return Scorer(facts, tables, Threads(n_jobs))
-    return LearnedPolicy.restore(facts["kind"], facts, tables)
+    threads = Threads(n_jobs)
+    with archive.opened(path) as saved:
+        if saved.facts["kind"] == "scorer":
+            return Scorer.restore(saved, threads)
+        return LearnedPolicy.restore(saved)

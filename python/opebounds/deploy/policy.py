@@ -3,65 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from opebounds import _core
 from opebounds.deploy import archive
+from opebounds.deploy.origin import Origin
 from opebounds.deploy.rules import LinearRule, Rule, TreeRule
 from opebounds.errors import InputError
 from opebounds.geometry.index import label_duplicates
 from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Bools, Floats, Ints, Labels
 from opebounds.inputs.features import Contexts, Schema
-from opebounds.inputs.log import Log
+from opebounds.inputs.log import MOST_ROWS
 from opebounds.inputs.policies import Actions, Choices, Reader, is_function
 from opebounds.models.basis import Indicators
 from opebounds.results.base import Result
 from opebounds.results.estimates import Comparison, Evaluation
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The log that a policy came from."""
-
-    ordered: str
-    unordered: str
-    """Hashes of its rewards in order, and of its rewards and contexts in any order."""
-    held_out: Ints
-
-    @classmethod
-    def of(cls, log: Log, held_out: Ints) -> Origin:
-        # The first takes rewards alone, so that changing the columns does not hide the log.
-        ordered, unordered = log.reward + 0.0, np.sort(log.reward) + 0.0
-        sums = np.sort(context_sums(log))
-        return cls(
-            arrays.digest(ordered).hex(),
-            (arrays.digest(unordered) + arrays.digest(sums)).hex(),
-            held_out,
-        )
-
-    def has_contexts(self, sums: NDArray[np.uint64]) -> bool:
-        return self.unordered.endswith(arrays.digest(np.sort(sums)).hex())
-
-    def unseen_rows(self, log: Log) -> Ints | None:
-        """The rows of a log on which the policy may be judged; None for all."""
-        own = Origin.of(log, self.held_out)
-        if own.ordered != self.ordered and own.unordered == self.unordered:
-            raise InputError(
-                "this is the log that the policy learned from, with its rows in another order, so "
-                "the held-out ones cannot be told; use the original order, or a new log"
-            )
-        return self.held_out if own.ordered == self.ordered else None
-
-
-def context_sums(log: Log) -> NDArray[np.uint64]:
-    """A mark of each column that adds up over rows, in any order."""
-    return np.asarray(log.context.view(np.uint64).sum(axis=0))
 
 
 def choose(rule: Rule, matrix: Floats, width: int, mask: Bools | None) -> Ints:
@@ -142,41 +102,51 @@ class LearnedPolicy(Result):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a tree or a linear policy to one file, which `opebounds.load` reads."""
-        rule = self.rule
+        rule, origin = self.rule, self.origin
         if not isinstance(rule, LinearRule | TreeRule):
             raise InputError(
                 'only a tree or a linear policy can be saved; learn with policy_class="tree" or '
                 '"linear", or pickle this one'
             )
-        tables = vars(rule) | vars(rule.indicators) | {"held_out": self.origin.held_out}
+        tables = (
+            vars(rule)
+            | vars(rule.indicators)
+            | {"held_out": origin.held_out, "marks": origin.marks}
+        )
         facts = {
             "actions": self.actions,
             "schema": archive.describe(self.schema),
             "restricted": self.restricted,
         }
-        facts |= {"origin": [self.origin.ordered, self.origin.unordered], "summary": self.summary}
+        facts |= {
+            "origin": [origin.ordered, origin.unordered],
+            "rows": origin.rows,
+            "summary": self.summary,
+        }
         kind = "tree" if isinstance(rule, TreeRule) else "linear"
         archive.write(path, kind, facts, {k: v for k, v in tables.items() if k != "indicators"})
 
     @classmethod
-    def restore(
-        cls, kind: str, facts: Mapping[str, Any], tables: Mapping[str, Any]
-    ) -> LearnedPolicy:
-        indicators = Indicators(tables["numeric"], tables["columns"], tables["codes"])
-        rule: Rule
-        if kind == "tree":
-            rule = TreeRule(indicators, tables["features"], tables["values"], tables["fallback"])
-        else:
-            rule = LinearRule(indicators, tables["centre"], tables["weights"])
-        ordered, unordered = facts["origin"]
-        origin = Origin(ordered, unordered, tables["held_out"])
+    def restore(cls, saved: archive.Saved) -> LearnedPolicy:
+        facts, schema, actions = saved.facts, saved.schema, saved.actions
+        columns = saved.whole("columns", None, 0, len(schema.names))
+        numeric = saved.whole("numeric", None, 0, len(schema.names))
+        indicators = Indicators(numeric, columns, saved.floats("codes", len(columns)))
+        archive.require(indicators.fits(schema), "the features")
+        restore = {"tree": TreeRule.restore, "linear": LinearRule.restore}[facts["kind"]]
+        rule = restore(saved, indicators, len(actions))
+        ordered, unordered = map(str, facts["origin"])
+        rows = arrays.whole(facts.get("rows", 0), "rows", 0, MOST_ROWS)
+        marks = (
+            saved.table("marks", "u8", 2, None)
+            if "marks" in saved.tables
+            else np.zeros((2, 0), np.uint64)
+        )
+        origin = Origin(
+            ordered, unordered, saved.whole("held_out", None, 0, rows or MOST_ROWS), rows, marks
+        )
         return cls(
-            rule,
-            archive.schema_from(facts["schema"]),
-            tuple(facts["actions"]),
-            origin,
-            facts["restricted"],
-            summary=tuple(facts["summary"]),
+            rule, schema, actions, origin, bool(facts["restricted"]), summary=saved.lines("summary")
         )
 
 

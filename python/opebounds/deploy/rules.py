@@ -8,10 +8,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from opebounds.deploy.archive import Saved, require
 from opebounds.errors import printable
 from opebounds.inputs.arrays import Floats, Ints, Labels
 from opebounds.inputs.features import Schema
 from opebounds.models.basis import Basis, Indicators
+
+MOST_DEPTH = 8
 
 
 class Rule(Protocol):
@@ -27,6 +30,11 @@ class LinearRule:
     centre: Floats
     weights: Floats
     """A row for each feature, measured from its centre, and last the intercepts."""
+
+    @classmethod
+    def restore(cls, saved: Saved, indicators: Indicators, actions: int) -> Rule:
+        weights = saved.floats("weights", len(indicators) + 1, actions, most=1e200)
+        return cls(indicators, saved.floats("centre", len(indicators)), weights)
 
     def preferences(self, matrix: Floats) -> Floats:
         # Not BLAS, whose sums could differ between one row and many.
@@ -46,6 +54,18 @@ class TreeRule:
     """Its threshold, or a leaf's action."""
     fallback: Floats
     """Preferences between 0 and 1, for rows on which a leaf's action is not allowed."""
+
+    @classmethod
+    def restore(cls, saved: Saved, indicators: Indicators, actions: int) -> Rule:
+        features = saved.whole("features", None, -1, len(indicators))
+        values, leaf = saved.floats("values", len(features)), features < 0
+        # Each branch opens a place for one more node, and the last leaf closes the last place.
+        places = 1 + np.cumsum(np.where(leaf, -1, 1))
+        require(
+            places[-1] == 0 and places[:-1].all() and len(features) < 2 << MOST_DEPTH, "the tree"
+        )
+        require(np.isin(values[leaf], np.arange(actions)).all(), "a leaf")
+        return cls(indicators, features, values, saved.floats("fallback", actions, most=1))
 
     def _ends(self) -> list[int]:
         """For each node, the first that is not under it."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
+import math
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,49 +13,56 @@ import numpy as np
 from opebounds.deploy import archive
 from opebounds.geometry.index import Cones, Index
 from opebounds.geometry.metric import Distance
-from opebounds.inputs import frames
-from opebounds.inputs.arrays import Floats, Labels
+from opebounds.inputs import arrays, frames
+from opebounds.inputs.arrays import Floats, Ints, Labels
+from opebounds.inputs.features import Schema
 from opebounds.parallel import Threads
 
 
+@dataclass(frozen=True)
+class Limits:
+    """All that a scorer knows."""
+
+    actions: Labels
+    schema: Schema
+    distance: Distance
+    level: float | None
+    notes: tuple[str, ...]
+    range: Floats
+    lipschitz: Floats
+    features: Floats
+    family: Ints
+    """For each action, the number of its points; -1 for none."""
+    points: Mapping[int, tuple[Floats, Floats]]
+    """Sets of points, with a row of lower limits and a row of upper ones."""
+
+
 class Scorer:
-    """Made by `Evaluator.scorer`, or read by `opebounds.load`. It is built from what its file
-    holds."""
+    """Made by `Evaluator.scorer`, or read by `opebounds.load`."""
 
-    def __init__(self, facts: Mapping[str, Any], tables: archive.Tables, threads: Threads) -> None:
-        self._facts, self._tables, self._threads = facts, tables, threads
-        self.actions: Labels = tuple(facts["actions"])
-        self.level: float | None = facts["level"]
-        self.notes: tuple[str, ...] = tuple(facts["notes"])
-        self.schema = archive.schema_from(facts["schema"])
-        self._distance = Distance(
-            **facts["distance"] | {"weights": tuple(facts["distance"]["weights"])}
-        )
-        self._low, self._high = tables["range"].tolist()
-        self._lipschitz: list[float] = tables["lipschitz"].tolist()
-        self._families: list[int] = tables["family"].tolist()
-        self._cones = {family: self._arrange(family) for family in set(self._families) - {-1}}
-
-    @classmethod
-    def of(
-        cls, facts: Mapping[str, Any], distance: Distance, tables: archive.Tables, threads: Threads
-    ) -> Scorer:
-        return cls({**facts, "distance": dataclasses.asdict(distance)}, tables, threads)
+    def __init__(self, limits: Limits, threads: Threads) -> None:
+        self._limits, self._threads = limits, threads
+        self.actions, self.schema = limits.actions, limits.schema
+        self.level, self.notes = limits.level, limits.notes
+        self._low, self._high = limits.range.tolist()
+        self._lipschitz: list[float] = limits.lipschitz.tolist()
+        self._families: list[int] = limits.family.tolist()
+        self._cones = {family: self._arrange(family) for family in limits.points}
 
     def _arrange(self, family: int) -> tuple[Cones, float]:
         """One search serves both limits. Each point appears twice, with its lower limit lifted
         above its upper one, so that the maximum sees only the first and the minimum only the
         second."""
-        points, (lower, upper) = self._tables[f"points{family}"], self._tables[f"limits{family}"]
+        points, (lower, upper) = self._limits.points[family]
         if lift := max(float((upper - lower).max()) / 2, 0.0):
             points, lower = (
                 np.repeat(points, 2, axis=0),
                 np.ravel([lower + lift, upper - lift], "F"),
             )
-        return Cones(Index(points, self._distance, self._threads.runner), lower), lift
+        return Cones(Index(points, self._limits.distance, self._threads.runner), lower), lift
 
     def __reduce__(self) -> tuple[type[Scorer], tuple[Any, ...]]:
-        return Scorer, (self._facts, self._tables, self._threads)
+        return Scorer, (self._limits, self._threads)
 
     def __repr__(self) -> str:
         kind = "the model's envelopes" if self.level is None else f"limits at level {self.level:g}"
@@ -70,7 +78,7 @@ class Scorer:
             lower, upper = map(np.concatenate, zip(*parts, strict=True))
             return lower, upper
         matrix = self.schema.encode(context, "context")
-        features = self._tables["features"]
+        features = self._limits.features
         both = np.empty((2, len(self.actions), len(matrix)))
         for action, family in enumerate(self._families):
             if family < 0:
@@ -92,4 +100,39 @@ class Scorer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, which holds logged contexts: guard it as you would the log."""
-        archive.write(path, "scorer", self._facts, self._tables)
+        limits = self._limits
+        facts: dict[str, Any] = {"actions": self.actions, "level": self.level, "notes": self.notes}
+        facts |= {"schema": archive.describe(self.schema), "distance": vars(limits.distance)}
+        tables = {
+            name: getattr(limits, name) for name in ("range", "lipschitz", "features", "family")
+        }
+        for family, (points, ends) in limits.points.items():
+            tables |= {f"points{family}": points, f"limits{family}": ends}
+        archive.write(path, "scorer", facts, tables)
+
+    @classmethod
+    def restore(cls, saved: archive.Saved, threads: Threads) -> Scorer:
+        facts, actions, schema = saved.facts, saved.actions, saved.schema
+        distance = Distance(**facts["distance"] | {"weights": tuple(facts["distance"]["weights"])})
+        family, points = saved.whole("family", len(actions), -1, len(actions)), {}
+        for own in set(family.tolist()) - {-1}:
+            centres = saved.floats(f"points{own}", None, len(distance.kinds))
+            points[own] = centres, saved.floats(f"limits{own}", 2, len(centres))
+        ends, lipschitz = (
+            saved.floats("range", 2, most=math.inf),
+            saved.table("lipschitz", "f8", len(actions)),
+        )
+        archive.require(ends[0] <= ends[1], "range")
+        limits = Limits(
+            actions,
+            schema,
+            distance,
+            None if facts["level"] is None else arrays.number(facts["level"], "level", 0, 1),
+            saved.lines("notes"),
+            ends,
+            np.array(arrays.several(lipschitz, "lipschitz", infinite=True)[0]),
+            saved.floats("features", len(actions), len(distance.kinds) - len(schema.names)),
+            family,
+            points,
+        )
+        return cls(limits, threads)

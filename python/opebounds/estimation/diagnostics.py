@@ -71,13 +71,14 @@ def diagnose(question: Question, by: Any, lipschitz: Floats) -> Diagnosis:
 
 
 def _by_segment(study: Study, by: Any, per_row: Floats) -> dict[Hashable, float]:
-    schema, rows = study.log.reader.contexts.schema, len(study.log)
-    name, levels = "segment", None
+    whole, rows = study.source or (study.log, slice(None))
+    schema, name, levels = whole.reader.contexts.schema, "segment", None
     if isinstance(by, str | int | np.integer):
         (j,) = schema.positions([by], "by")
-        by, name, levels = study.log.context[:, j], schema.label(j), schema.levels[j]
-    study.log.check_index(by, "by")
-    codes, labels = arrays.labelled(by, "by", rows)
+        by, name, levels = whole.context[:, j], schema.label(j), schema.levels[j]
+    whole.check_index(by, "by")
+    codes, labels = arrays.labelled(by, "by", len(whole))
+    codes = codes[rows]
     if levels is not None:
         labels = tuple(levels[code] for code in labels)  # type: ignore[call-overload]
     elif len(labels) > MOST_SEGMENTS and not isinstance(labels[0], str):

@@ -80,15 +80,16 @@ def _limits(
         float(np.average(variance, weights=counts)) if units.max() > 1 else float(log.reward.var())
     )
     variance = np.maximum(variance, usual) / units
-    limits = []
-    for sign, end, tail in zip(
-        (1, -1), study.settings.reward_range, study.inference.tails(overall), strict=True
+    to_centre = from_centre = mean(distance.between(points, own_centre := centres[labels]))
+    if distance.monotone:
+        from_centre = mean(distance.between(own_centre, points))
+    slacks = []
+    for end, tail, radius in zip(
+        study.settings.reward_range,
+        study.inference.tails(overall),
+        (to_centre, from_centre),
+        strict=True,
     ):
         growth = np.minimum(np.abs(means - end), tail + np.abs(means - overall)) / units
-        ends = (points, centres[labels])[::sign]
-        limits.append(
-            means
-            - sign
-            * (score_margin(z, variance, growth) + fall(lipschitz, mean(distance.between(*ends))))
-        )
-    return Pools(centres, *limits)
+        slacks.append(score_margin(z, variance, growth) + fall(lipschitz, radius))
+    return Pools(centres, means - slacks[0], means + slacks[1])

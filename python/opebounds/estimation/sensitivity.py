@@ -22,6 +22,7 @@ from opebounds.results.estimates import UNDECIDED, verdict_of
 from opebounds.results.sensitivity import Curve, Sensitivity
 
 STEPS = 16
+MANY_ROWS = 20_000
 
 
 def sensitivity(inquiry: Inquiry, grid: Floats | None, baseline: str) -> Sensitivity:
@@ -29,12 +30,11 @@ def sensitivity(inquiry: Inquiry, grid: Floats | None, baseline: str) -> Sensiti
     bounded = inquiry.gather(partial(Question.bounded_actions, lipschitz=every))
     floor = max((slope_limit(study, a, inquiry.level) for a in bounded), default=0.0)
     least = max(floor, _steepest_model(inquiry, alone=False))
-    own_least = max(least, _steepest_model(inquiry, alone=True))
-    own_grid = _grid(
-        inquiry.sample.policy,
-        own_least if grid is not None else max(own_least, _dull_until(inquiry.sample)),
-    )
-    grid = own_grid if grid is None else grid
+    start, stop = _span(inquiry.sample.policy, max(least, _steepest_model(inquiry, alone=True)))
+    lowest = max(least * (1 + 1e-6), start / 100)
+    if grid is None:
+        start = max(start, _dull_until(inquiry.sample, lowest) * (1 + 1e-6))
+        grid = np.geomspace(start, max(stop, 10 * start), STEPS)
     value, lead, baseline_value, unassuming = inquiry.gather(partial(_trace_both, grid))
 
     def judge(x: float, found: Estimate) -> str:
@@ -52,8 +52,7 @@ def sensitivity(inquiry: Inquiry, grid: Floats | None, baseline: str) -> Sensiti
 
     (verdict,), breakdown = verdicts_at([math.inf]), math.inf
     if verdict == UNDECIDED and least < math.inf:
-        start = max(least * (1 + 1e-6), float(own_grid[0]) / 100)
-        start = max((x for x, found in known.items() if found != UNDECIDED), default=start)
+        start = max((x for x, found in known.items() if found != UNDECIDED), default=lowest)
         (verdict,) = verdicts_at([start])
         if verdict != UNDECIDED:
             stop = min(x for x, found in known.items() if x > start and found != verdict)
@@ -124,22 +123,24 @@ def _require_flat(alone: bool, lead: Question) -> None:
         raise error
 
 
-def _dull_until(lead: Question) -> float:
-    """Below the default model's slope, each step has to flatten it, which is slow. If the verdict
-    stands well above that slope, those steps would show nothing."""
+def _dull_until(lead: Question, least: float) -> float:
+    """Below the default model's slope each step has to flatten it, which on a large log is slow.
+    Those steps show nothing if the verdict stands well above that slope, or not even at the least
+    L."""
     study = lead.study
-    if study.settings.outcome_model is not None:
+    if study.settings.outcome_model is not None or len(study.log) < MANY_ROWS:
         return 0.0
-    slope = max(
-        lead.policy.envelopes.steeper_than(np.zeros(len(study.log.actions))).values(), default=0.0
-    )
-    decided = (
-        0 < slope < math.inf and verdict_of(lead.along(np.array([2 * slope]))[0].ci) != UNDECIDED
-    )
-    return slope if decided else 0.0
+    slopes = lead.policy.envelopes.steeper_than(np.zeros(len(study.log.actions)))
+    if not least < (slope := max(slopes.values(), default=0.0)) < math.inf:
+        return 0.0
+
+    def decided(x: float) -> bool:
+        return verdict_of(lead.along(np.array([x]))[0].ci) != UNDECIDED
+
+    return slope if decided(2 * slope) or not decided(least) else 0.0
 
 
-def _grid(question: Question, least: float) -> Floats:
+def _span(question: Question, least: float) -> tuple[float, float]:
     """From about the least L that is possible to one that says little more than the range."""
     study, distances = question.study, [np.zeros(0)]
     search = Search(study, other_folds=False, approximate=True)
@@ -156,5 +157,4 @@ def _grid(question: Question, least: float) -> Floats:
     room = min(high - low, 4 * float(study.log.reward.std()) or math.inf)
     room = room if math.isfinite(room) else 1.0
     # Below this, even the farthest cells hardly feel L.
-    start = max(least * (1 + 1e-6) if least < math.inf else 0.0, room / far / 100)
-    return np.geomspace(start, max(room / typical, 10 * start), STEPS)
+    return max(least * (1 + 1e-6) if least < math.inf else 0.0, room / far / 100), room / typical

@@ -38,6 +38,8 @@ class Study:
         self.cap = settings.max_weight or math.sqrt(len(log) / share)
         """On importance weights, for intervals."""
         self.space = Space(log, settings.metric, settings.action_features)
+        self.source: tuple[Log, Ints] | None = None
+        """If these are some rows of the user's log: that log, and which."""
         self.cache = Cache(ROOM)
         """Fitted models are always kept, and search structures while there is room."""
 
@@ -56,7 +58,7 @@ class Study:
         study = self.of(
             arrays.digest(rows), lambda: self.log.take(rows).replace(notes=(*self.log.notes, note))
         )
-        study.space.distance = self.space.distance
+        study.space.distance, study.source = self.space.distance, (self.log, rows)
         return study
 
     @cached_property

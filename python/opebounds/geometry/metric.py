@@ -157,11 +157,15 @@ class Distance:
 
     def between(self, high: Floats, low: Floats) -> Floats:
         """Row by row, how far the mean at `high` may exceed that at `low`, for L = 1."""
-        steps, kinds = high - low, np.array(list(self.kinds))
-        costs = np.select(
-            [kinds == CATEGORY, kinds == INCREASING, kinds == DECREASING],
-            [steps != 0, np.maximum(steps, 0), np.maximum(-steps, 0)],
-            np.abs(steps),
-        )
-        order = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}[self.norm]
-        return np.asarray(np.linalg.norm(costs * self.weights, order, axis=1) ** self.holder)
+        steps = high - low
+        for j, kind in enumerate(self.kinds):
+            if kind == CATEGORY:
+                steps[:, j] = steps[:, j] != 0
+            elif kind != PLAIN:
+                steps[:, j] = np.maximum(steps[:, j] if kind == INCREASING else -steps[:, j], 0)
+        steps *= self.weights
+        if self.norm == "euclidean":
+            lengths = np.sqrt(np.einsum("ij,ij->i", steps, steps))
+        else:
+            lengths = np.linalg.norm(steps, 1 if self.norm == "manhattan" else np.inf, axis=1)
+        return np.asarray(lengths**self.holder)

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opebounds.deploy.policy import LearnedPolicy, Origin, Remembered, choose, read_mask
-from opebounds.deploy.rules import Rule
+from opebounds.deploy.origin import Origin
+from opebounds.deploy.policy import LearnedPolicy, Remembered, choose, read_mask
+from opebounds.deploy.rules import MOST_DEPTH, Rule
 from opebounds.errors import InputError
 from opebounds.estimation.settings import read_lipschitz
 from opebounds.estimation.study import Study
@@ -56,7 +57,7 @@ def learn_policy(
     """
     whole = study_of(ev)
     log, radius = whole.log, arrays.number(radius, "radius")
-    candidates = _candidates(policy_class, arrays.whole(depth, "depth", 0, 8))
+    candidates = _candidates(policy_class, arrays.whole(depth, "depth", 0, MOST_DEPTH))
     if whole.inference.units < FEWEST_UNITS or len(log) * len(log.actions) > MOST_CELLS:
         raise InputError(
             f"learning needs at least {FEWEST_UNITS} rows or clusters, and at most {MOST_CELLS:,} "

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opebounds.inputs.arrays import Floats, Ints
+from opebounds.inputs.features import Schema
 from opebounds.models.rules import Condition
 
 SAMPLE = 4096
@@ -36,6 +37,17 @@ class Indicators:
             codes += sorted(levels[common])
         numeric = np.setdiff1d(np.arange(matrix.shape[1]), categories)
         return cls(numeric, np.array(columns, np.intp), np.array(codes))
+
+    def __len__(self) -> int:
+        return len(self.numeric) + len(self.columns)
+
+    def fits(self, schema: Schema) -> bool:
+        """Whether every column has its place, and every code its level."""
+        numeric = self.numeric.tolist()
+        placed = sorted([*numeric, *set(self.columns.tolist())]) == list(range(len(schema.names)))
+        levels = zip((schema.levels[j] for j in self.columns), self.codes, strict=True)
+        known = all(own is None or code in range(len(own)) for own, code in levels)
+        return placed and known and numeric == sorted(set(numeric) - set(schema.categories))
 
     def condition(self, feature: int, threshold: float, at_most: bool) -> Condition:
         """One side of a split on a feature, in terms of the context's own column."""

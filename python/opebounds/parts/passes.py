@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opebounds.deploy.policy import LearnedPolicy, context_sums
+from opebounds.deploy.origin import context_sums
+from opebounds.deploy.policy import LearnedPolicy
 from opebounds.errors import InfeasibleError, InputError
 from opebounds.estimation.bracket import Estimate
 from opebounds.estimation.donors import Search, fall

@@ -14,7 +14,7 @@ import os
 import unicodedata
 import zlib
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -202,6 +202,9 @@ def _json(path: Path, file: IO[str], most: int | None) -> Iterator[Part]:
 
 
 def _json_lines(path: Path, text: bytes, first: int) -> pl.DataFrame:
+    # The first lines nearly always show the types, and Polars raises where a later one differs.
+    with suppress(pl.exceptions.ComputeError):
+        return pl.read_ndjson(text)
     try:
         return pl.read_ndjson(text, infer_schema_length=None)
     except pl.exceptions.ComputeError:
