@@ -1,20 +1,24 @@
 """Coverage, width and false verdicts at a nominal 95% and default settings.
 
-python benches/coverage_study.py [hard] [large] [overlap] [verdicts] [--replications 1000]
+python benches/coverage_study.py [hard] [large] [overlap] [verdicts] [parts] [--replications 1000]
 """
 
 from __future__ import annotations
 
 import argparse
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import opebounds as ob
+import polars as pl
 from joblib import Parallel, delayed
+from opebounds.robust.kl import Atoms
 from timing import heading, show
-from worlds import HARD, LARGE, OVERLAPPING, World, both_forms
+from worlds import HARD, IN_PARTS, LARGE, OVERLAPPING, World, both_forms
 
 
 def usual_width(ev: ob.Evaluator, world: World) -> float:
@@ -36,6 +40,50 @@ def intervals(world: World, seed: int) -> list[float]:
     remarks = " ".join(result.notes)
     covers = result.ci[0] <= world.truth() <= result.ci[1]
     return [covers, np.ptp(result.ci), reference, "contradicts" in remarks, "missing" in remarks]
+
+
+def in_parts(world: World, radius: float, seed: int) -> list[float]:
+    """Whether the interval covers in eight parts, its width over that in memory, and whether the
+    bounds agree within the stated tolerance."""
+    log = world.draw(seed).log
+    chance = world.chance(log.context)
+    table = {
+        "a": log.played,
+        "r": log.reward,
+        "p": log.propensity,
+        "b_0": 1 - chance,
+        "b_1": chance,
+    }
+    table |= {"user": np.arange(world.rows) // world.visits} | dict(
+        zip("vwxyz", log.context.T, strict=False)
+    )
+    columns: dict[str, Any] = {"context": list("vwxyz"[: world.dim]), "action": "a", "reward": "r"}
+    columns |= (
+        {"propensity": "p", "support": world.full_overlap}
+        if world.propensity_only
+        else {"logging_prefix": "b_"}
+    )
+    columns |= {"cluster": "user"} if world.visits > 1 else {}
+    with tempfile.TemporaryDirectory() as folder:
+        pl.DataFrame(table).write_parquet(path := Path(folder, "log.parquet"))
+        logs = ob.read_log(path, **columns), ob.scan_log(path, part_rows=world.rows // 8, **columns)
+        whole, parts = (
+            ob.Evaluator(log, **world.settings).evaluate_robust(
+                lambda x: np.ones(len(x), int), radius, world.lipschitz
+            )
+            for log in logs
+        )
+    truth = (
+        Atoms(np.array([0.0, 1.0]), np.array([1 - world.truth(), world.truth()]))
+        .solve(radius)
+        .value
+    )
+    moved = max(abs(parts.lower - whole.lower), abs(parts.upper - whole.upper))
+    return [
+        parts.ci[0] <= truth <= parts.ci[1],
+        np.ptp(parts.ci) / np.ptp(whole.ci),
+        moved <= parts.parts_tolerance,
+    ]
 
 
 def _logged(
@@ -87,7 +135,9 @@ def average(work: Callable[[int], list[float]], replications: int, jobs: int = 1
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["hard", "large", "overlap", "verdicts"])
+    parser.add_argument(
+        "parts", nargs="*", default=["hard", "large", "overlap", "verdicts", "parts"]
+    )
     parser.add_argument("--replications", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
@@ -106,6 +156,21 @@ def main() -> None:
                 f"{width / reference:.3f}",
                 f"{refused:.1%}",
                 f"{alarm:.1%}",
+            )
+    if "parts" in arguments.parts:
+        heading(
+            "eight parts", ["world", "d", "log", "radius", "coverage", "width", "within tolerance"]
+        )
+        for world, radius in IN_PARTS:
+            covers, width, agrees = mean(partial(in_parts, world, radius))
+            show(
+                world,
+                world.dim,
+                forms[world.propensity_only],
+                radius,
+                f"{covers:.1%}",
+                width,
+                f"{agrees:.1%}",
             )
     if "verdicts" in arguments.parts:
         heading("verdicts", ["case", "log", '"better" is said'])

@@ -36,7 +36,8 @@ class Shape:
 
 class Sample:
     """Correlated Gaussian contexts. Without `overlap`, each action but the first is impossible past
-    a plane of its own, on a quarter of the rows. The policy spreads over up to three actions."""
+    a plane of its own, on a quarter of the rows. The policy spreads over up to three actions. The
+    seed changes the rows and not the world."""
 
     def __init__(self, shape: Shape, overlap: bool, seed: int = 8) -> None:
         self.shape, self.overlap = shape, overlap
@@ -49,8 +50,9 @@ class Sample:
         self.x = np.hstack([x, rng.integers(0, 6, (n, shape.categories))])
         self.logging = np.ones((n, k))
         if not overlap:
-            planes = x @ rng.normal(size=(numeric, k - 1))
-            self.logging[:, 1:] = planes > np.quantile(planes[:5000], 0.25, axis=0)
+            normals = np.random.default_rng(k).normal(size=(numeric, k - 1))
+            spread = 0.25 * np.sqrt(np.square(normals).sum(axis=0) + normals.sum(axis=0) ** 2 / 4)
+            self.logging[:, 1:] = x @ normals > -0.6745 * spread
         self.logging /= self.logging.sum(axis=1, keepdims=True)
         self.action = (self.logging.cumsum(axis=1)[:, :-1] < rng.random((n, 1))).sum(axis=1)
         self.every = np.arange(n)

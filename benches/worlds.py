@@ -83,6 +83,13 @@ class World:
 
         return float(self.mean(qmc.Sobol(self.dim, seed=0).random_base2(18)).mean())
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        settings: dict[str, Any] = {"n_jobs": 1}
+        if self.rewards == "skewed revenue":
+            settings |= {"reward_range": (0, math.inf), "mean_range": (0, 1)}
+        return settings | ({"outcome_model": LinearRegression()} if self.wrong_model else {})
+
     def draw(self, seed: int) -> ob.Evaluator:
         rng = np.random.default_rng([seed, self.rows, self.dim])
         user = np.arange(self.rows) // self.visits
@@ -92,12 +99,8 @@ class World:
         mean = np.where(action == 1, self.mean(x), self.level)
         # A user's visits share one draw of luck, which is as dependent as rows can be.
         reward = (rng.random(user[-1] + 1)[user] < mean).astype(float)
-        options: dict[str, Any] = {"n_jobs": 1}
         if self.rewards == "skewed revenue":
             reward *= rng.lognormal(-0.5, 1.0, self.rows)
-            options |= {"reward_range": (0, math.inf), "mean_range": (0, 1)}
-        if self.wrong_model:
-            options["outcome_model"] = LinearRegression()
         logging = np.column_stack([1 - chance, chance])
         stated: dict[str, Any] = {"logging_policy": logging}
         if self.propensity_only:
@@ -105,7 +108,7 @@ class World:
             stated = {"propensity": logging[np.arange(self.rows), action], "support": support}
         cluster = user if self.visits > 1 else None
         return ob.Evaluator(
-            ob.Log(x, action, reward, actions=[0, 1], cluster=cluster, **stated), **options
+            ob.Log(x, action, reward, actions=[0, 1], cluster=cluster, **stated), **self.settings
         )
 
 
@@ -142,6 +145,20 @@ OVERLAPPING = [
     replace(RARE, rows=5000, logger="everywhere"),
     World("rises", 2, 5000, rewards="skewed revenue", logger="everywhere"),
 ]
+IN_PARTS = [
+    (replace(world, rows=8000), radius)
+    for world, radius in [
+        (World("falls", 1), 0.0),
+        (World("rises", 2, propensity_only=True), 0.0),
+        (World("floor", 1, propensity_only=True), 0.0),
+        (World("falls", 1, visits=10), 0.0),
+        (World("falls", 1, logger="tails off"), 0.0),
+        (World("rises", 2, rewards="skewed revenue", logger="everywhere"), 0.0),
+        (replace(RARE, logger="down to 0.02", propensity_only=True), 0.0),
+        (World("rises", 2, logger="everywhere"), 0.05),
+    ]
+]
+"""Each with a KL radius."""
 
 
 def both_forms(worlds: list[World]) -> list[World]:

@@ -288,3 +288,14 @@ def test_searches_that_add_up_to_hours_are_refused_and_the_approximate_ones_are_
     with pytest.raises(ob.InputError, match=r'about \d+ hours.*method="nearest"'):
         ob.Evaluator(log).evaluate(np.ones(3000, bool), 1.0)
     assert ob.Evaluator(log).evaluate(np.ones(3000, bool), 1.0, method="nearest").lower > 0
+
+
+@pytest.mark.parametrize("dim", [1, 5])
+def test_estimated_propensities_do_not_reach_past_a_cliff(dim):
+    rng = np.random.default_rng(0)
+    x = rng.random((20_000, dim))
+    action = (x[:, 0] < 0.7) & (rng.random(20_000) < 0.5)
+    # Action 1 earns 0.9 where it could be played, and nothing beyond.
+    log = ob.Log(x, action.astype(int), rng.random(20_000) < 0.9, propensity="estimate")
+    found = ob.Evaluator(log).evaluate(np.ones(20_000, int))
+    assert 0.58 < found.ci[0] < 0.9 * 0.7

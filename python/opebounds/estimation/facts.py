@@ -73,6 +73,11 @@ class Facts:
 
         if log.propensity is None:
             notes.append("Propensities were estimated, and the interval trusts that estimate.")
+        if log.propensity is None and log.support is None:
+            notes.append(
+                "With no support stated, an action counts as partly unsupported wherever it was "
+                "less likely than usual."
+            )
         if self.capped_mass:
             scope = "for the interval" if study.settings.max_weight is None else "throughout"
             fate = "is bounded like unsupported mass"

@@ -16,6 +16,7 @@ from opebounds.parallel import serial_blas
 
 MOST_TRAINING_ROWS = 100_000
 MOST_TRIAL_ROWS = 10_000
+USUAL = 0.5
 
 
 def estimate(log: Log, folds: Folds, basis: Basis, rng: np.random.Generator) -> Floats:
@@ -51,6 +52,15 @@ def estimate(log: Log, folds: Folds, basis: Basis, rng: np.random.Generator) -> 
         propensity = np.empty(len(log))
         for fold, rows in enumerate(folds.rows):
             propensity[rows] = held_out(fold, use_curves, MOST_TRAINING_ROWS, rows)
+    return propensity if log.support is not None else _floored(propensity, folds)
+
+
+def _floored(propensity: Floats, folds: Folds) -> Floats:
+    """A smooth model turns an edge of the support into a slope, whose small propensities would let
+    the rows inside speak for those beyond. A propensity that is too high only leaves more mass to
+    be bounded, so none is let fall below its action's usual one."""
+    for rows in (rows for rows in folds.by_action if len(rows)):
+        propensity[rows] = np.maximum(propensity[rows], np.quantile(propensity[rows], USUAL))
     return propensity
 
 
