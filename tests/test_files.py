@@ -290,3 +290,9 @@ def test_the_demo_tells_its_story():
     story = run("demo").stdout
     assert story.count("misses by") == 2
     assert all(part in story for part in ("too wide: undecided", "holds the truth", "Better:"))
+
+
+def test_one_propensity_serves_a_log_that_was_uniform(table, path):
+    flags = ["evaluate", path, *FLAGS, "--policy-column", "offer", "--estimator", "ipw", "--json"]
+    found = json.loads(run(*flags, "--propensity", "0.5", "--full-support").stdout)
+    assert found["lower"] == approx(2 * table["sale"].mean())

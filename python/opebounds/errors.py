@@ -62,3 +62,7 @@ def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
     if near:
         return InputError(f"{what} {name!r}; did you mean {spellings[near[0]]!r}?")
     return InputError(f"{what} {name!r}; expected one of {listing(spellings.values())}")
+
+
+def wrong_type(name: str, value: object, expected: str) -> InputError:
+    return InputError(f"{name} is of type {type(value).__name__}; expected {expected}")

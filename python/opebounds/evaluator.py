@@ -11,7 +11,7 @@ import numpy as np
 
 from opebounds.deploy.build import build_scorer
 from opebounds.deploy.scorer import Scorer
-from opebounds.errors import InputError
+from opebounds.errors import InputError, wrong_type
 from opebounds.estimation import answers
 from opebounds.estimation.diagnostics import diagnose
 from opebounds.estimation.inquiry import Inquiry
@@ -79,7 +79,7 @@ class Evaluator:
         n_jobs: int | None = None,
     ) -> None:
         if not isinstance(log, Log) and not hasattr(log, "reward_outline"):
-            raise InputError(f"log is a {type(log).__name__}; expected an opebounds.Log")
+            raise wrong_type("log", log, "an opebounds.Log")
         if outcome_model is not None:
             check_model(outcome_model, "outcome_model")
         automatic = isinstance(max_weight, str) and arrays.choice(
@@ -277,7 +277,7 @@ class Evaluator:
 
 def require_evaluator(ev: object) -> None:
     if not isinstance(ev, Evaluator):
-        raise InputError(f"ev is a {type(ev).__name__}; expected an opebounds.Evaluator")
+        raise wrong_type("ev", ev, "an opebounds.Evaluator")
 
 
 def study_of(ev: Evaluator) -> Study:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import sys
 from collections.abc import Hashable, Sequence
@@ -114,9 +115,10 @@ class Job:
         flags = self.flags
         if flags["action"] and bool(flags["propensity"]) == bool(flags["logging_prefix"]):
             raise InputError("give one of --propensity and --logging-prefix")
-        same = ("action", "reward", "propensity", "logging_prefix", "support_prefix", "cluster")
+        same = ("action", "reward", "logging_prefix", "support_prefix", "cluster")
         return Layout(
             context=flags["context"] or None,
+            propensity=_name_or_number(flags["propensity"]),
             support=flags["full_support"],
             actions=flags["actions"] or None,
             sample_weight=flags["weight"],
@@ -172,6 +174,10 @@ def _is_large(paths: files.Paths) -> bool:
 def _uniform(labels: Sequence[Hashable], contexts: Any) -> pl.DataFrame:
     chances = pl.Series(np.full(len(contexts), 1 / len(labels)))
     return pl.DataFrame({str(label): chances for label in labels})
+
+
+def _name_or_number(text: str | None) -> str | float | None:
+    return float(text) if text and re.fullmatch(r"0?\.\d+", text) else text
 
 
 def _numbers(text: str, flag: str) -> Any:

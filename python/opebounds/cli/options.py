@@ -55,7 +55,9 @@ LOG = group(
     names("--context", "The context's columns, with commas between."),
     one("--action", "COL", "The played action."),
     one("--reward", "COL", "Its reward."),
-    one("--propensity", "COL", "The played action's probability, or 'estimate'."),
+    one(
+        "--propensity", "COL", "The played action's probability; one number for all; or 'estimate'."
+    ),
     one("--logging-prefix", "TEXT", "The logging policy: columns named TEXT and an action."),
     switch("--full-support", "With --propensity: every action was possible on every row."),
     one(

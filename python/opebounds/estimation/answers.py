@@ -38,6 +38,7 @@ def comparison(inquiry: Inquiry, lipschitz: Floats, baseline: str) -> Comparison
     advice = None
     if verdict == UNDECIDED and not doubt:
         advice = wording.advice(inquiry.study, found, facts.least_supported, bool(facts.bounded))
+        advice += wording.rare_rewards(inquiry.study) * facts.has_cells
     elif doubt and verdict != UNDECIDED:
         doubt += " The verdict stands without that assumption."
     return Comparison(

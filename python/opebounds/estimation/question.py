@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from opebounds.estimation.borrowing import Borrowing
-from opebounds.estimation.bracket import INFEASIBLE, NORMAL, Estimate
+from opebounds.estimation.bracket import INFEASIBLE, NORMAL, Bracket, Estimate
 from opebounds.estimation.cache import ROOM, Cache
 from opebounds.estimation.envelopes import Envelopes
 from opebounds.estimation.intervals import Scores
@@ -113,10 +113,13 @@ class Question:
         possible = (low - high, high - low) if self.contrast.is_difference else (low, high)
         found = []
         for lipschitz, lower, upper in zip(grid, *self.bounds(grid), strict=True):
-            bracket = self.study.inference.bracket(*self.limits(lipschitz))
+            bracket = self.bracket(lipschitz)
             ends = bracket.interval(self.options.level)
             found.append(Estimate(float(lower), float(upper), ends, possible, bracket))
         return found
+
+    def bracket(self, lipschitz: Floats) -> Bracket:
+        return self.study.inference.bracket(*self.limits(lipschitz))
 
     def limits(self, lipschitz: Floats) -> tuple[Scores, Scores]:
         """Scores whose expectations lie below and above the truth."""

@@ -27,13 +27,14 @@ MANY_ROWS = 20_000
 
 def sensitivity(inquiry: Inquiry, grid: Floats | None, baseline: str) -> Sensitivity:
     study, every = inquiry.study, np.ones(len(inquiry.study.log.actions))
+    inquiry.sample.expect_repeats()
     bounded = inquiry.gather(partial(Question.bounded_actions, lipschitz=every))
     floor = max((slope_limit(study, a, inquiry.level) for a in bounded), default=0.0)
     least = max(floor, _steepest_model(inquiry, alone=False))
     start, stop = _span(inquiry.sample.policy, max(least, _steepest_model(inquiry, alone=True)))
     lowest = max(least * (1 + 1e-6), start / 100)
     if grid is None:
-        start = max(start, _dull_until(inquiry.sample, lowest) * (1 + 1e-6))
+        start = max(start, _dull_until(Inquiry(inquiry.sample), lowest) * (1 + 1e-6))
         grid = np.geomspace(start, max(stop, 10 * start), STEPS)
     value, lead, baseline_value, unassuming = inquiry.gather(partial(_trace_both, grid))
 
@@ -51,9 +52,9 @@ def sensitivity(inquiry: Inquiry, grid: Floats | None, baseline: str) -> Sensiti
         return [known[x] for x in steps]
 
     (verdict,), breakdown = verdicts_at([math.inf]), math.inf
-    if verdict == UNDECIDED and least < math.inf:
-        start = max((x for x, found in known.items() if found != UNDECIDED), default=lowest)
-        (verdict,) = verdicts_at([start])
+    decided = [x for x, found in known.items() if found != UNDECIDED]
+    if verdict == UNDECIDED and least < math.inf and (decided or _may_decide(inquiry, lowest)):
+        (verdict,) = verdicts_at([start := max(decided, default=lowest)])
         if verdict != UNDECIDED:
             stop = min(x for x, found in known.items() if x > start and found != verdict)
             breakdown = inquiry.last_true(
@@ -123,21 +124,25 @@ def _require_flat(alone: bool, lead: Question) -> None:
         raise error
 
 
-def _dull_until(lead: Question, least: float) -> float:
+def _may_decide(inquiry: Inquiry, lipschitz: float) -> bool:
+    """Whether the interval excludes 0, before it is widened to hold bounds that are slow to
+    find."""
+    every = np.full(len(inquiry.study.log.actions), lipschitz)
+    bracket = inquiry.gather(partial(Question.bracket, lipschitz=every))
+    return verdict_of(bracket.interval(inquiry.level)) != UNDECIDED
+
+
+def _dull_until(inquiry: Inquiry, least: float) -> float:
     """Below the default model's slope each step has to flatten it, which on a large log is slow.
     Those steps show nothing if the verdict stands well above that slope, or not even at the least
     L."""
-    study = lead.study
+    study, lead = inquiry.study, inquiry.sample
     if study.settings.outcome_model is not None or len(study.log) < MANY_ROWS:
         return 0.0
     slopes = lead.policy.envelopes.steeper_than(np.zeros(len(study.log.actions)))
     if not least < (slope := max(slopes.values(), default=0.0)) < math.inf:
         return 0.0
-
-    def decided(x: float) -> bool:
-        return verdict_of(lead.along(np.array([x]))[0].ci) != UNDECIDED
-
-    return slope if decided(2 * slope) or not decided(least) else 0.0
+    return slope if _may_decide(inquiry, 2 * slope) or not _may_decide(inquiry, least) else 0.0
 
 
 def _span(question: Question, least: float) -> tuple[float, float]:

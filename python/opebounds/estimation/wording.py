@@ -110,3 +110,14 @@ def advice(study: Study, found: Estimate, explore: list[int], uses_lipschitz: bo
     return (
         f"More rows would settle it: roughly {factor} times as many, if the estimate holds.{other}"
     )
+
+
+def rare_rewards(study: Study) -> str:
+    """Where rewards are rare, the top of their range is a poor bound on a mean."""
+    (low, high), mean = study.settings.mean_range, float(study.log.reward.mean())
+    unstated = study.settings.mean_range == study.settings.reward_range
+    if not (unstated and mean - low < (high - low) / 20 < math.inf):
+        return ""
+    return (
+        f" Rewards average {mean:.2g}; if no mean could come near {high:g}, say so with mean_range."
+    )

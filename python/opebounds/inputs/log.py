@@ -32,7 +32,8 @@ class Log:
         action: The action played on each row.
         reward: Its reward.
         logging_policy: The policy that ran, in any form of policy.
-        propensity: In its place, the played action's probability alone, or "estimate".
+        propensity: In its place, the played action's probability alone: for each row, one number
+            for all, or "estimate".
         support: With `propensity`: an n by K table of which actions were possible, or True if all
             were, on every row. Without it, nothing is assumed about the support.
         actions: Every action's label, in column order. It may list actions never played.
@@ -162,6 +163,8 @@ class Log:
             arrays.choice(propensity, "propensity", ["estimate"])
             propensity = None
         else:
+            if np.isscalar(propensity):
+                propensity = np.full(len(self), arrays.number(propensity, "propensity", 0, 1))
             propensity = arrays.vector(propensity, "propensity", len(self))
             ok = (propensity >= SMALLEST_PROPENSITY) & (propensity <= 1 + 1e-6)
             self._require_played(ok, propensity, "propensity")

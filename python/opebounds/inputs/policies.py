@@ -209,8 +209,8 @@ def tabulate(data: Any, name: str, actions: Labels) -> tuple[NDArray[Any] | None
     array = arrays.as_array(data, name)
     if array.ndim not in (1, 2, 3):
         raise InputError(
-            f"{name} is a {type(data).__name__}; expected a table of probabilities, a vector of "
-            "actions, a function of contexts or a fitted classifier"
+            f"{name} is of type {type(data).__name__}; expected a table of probabilities, a "
+            "vector of actions, a function of contexts or a fitted classifier"
         )
     is_vector = array.ndim == 1 or (array.shape[1:] == (1,) and len(actions) > 1)
     return None if is_vector else array, None

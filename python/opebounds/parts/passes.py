@@ -86,8 +86,9 @@ class Passes:
                 role in stored or is_function(policy) or (policy is None and role == "baseline")
             ):
                 raise InputError(
-                    f"{role} is a {type(policy).__name__}, but a large log's rows get shuffled; "
-                    "pass a function of contexts, a fitted classifier or log.policy(prefix)"
+                    f"{role} is of type {type(policy).__name__}, but a large log's rows get "
+                    "shuffled; pass a function of contexts, a fitted classifier or "
+                    "log.policy(prefix)"
                 )
         if options.method == "band" and self.log.parts > 1:
             raise InputError('method="band" needs the whole log in memory')

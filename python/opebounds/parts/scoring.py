@@ -14,7 +14,7 @@ import polars as pl
 
 from opebounds.deploy.policy import LearnedPolicy
 from opebounds.deploy.scorer import Scorer
-from opebounds.errors import InputError, listing, printable
+from opebounds.errors import InputError, listing, printable, wrong_type
 from opebounds.inputs import frames
 from opebounds.parts.executors import executor_for
 from opebounds.parts.pieces import Piece, pieces_of
@@ -52,9 +52,7 @@ def score(
         encoding: Of text files.
     """
     if not isinstance(model, Scorer | LearnedPolicy):
-        raise InputError(
-            f"model is a {type(model).__name__}; expected a scorer or a learned policy"
-        )
+        raise wrong_type("model", model, "a scorer or a learned policy")
     schema, keep = model.schema, [keep] if isinstance(keep, str) else keep
     names = list(context or (map(str, schema.names) if schema.named else ()))
     if len(names) != len(schema.names):

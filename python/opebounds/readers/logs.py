@@ -27,7 +27,7 @@ class Layout:
     context: Sequence[str] | None = None
     action: str | None = None
     reward: str | None = None
-    propensity: str | None = None
+    propensity: str | float | None = None
     logging_prefix: str | None = None
     support: bool | None = None
     support_prefix: str | None = None
@@ -48,6 +48,8 @@ class Layout:
             raise InputError(
                 f"name the columns that hold {listing(missing)}; only DSJSON needs none"
             )
+        if not (self.propensity is None or isinstance(self.propensity, str | float | int)):
+            raise InputError('propensity must be a column\'s name, one number, or "estimate"')
         for name in self.names:
             if not isinstance(name, str):
                 raise InputError(
@@ -64,13 +66,23 @@ class Layout:
     @property
     def stated(self) -> dict[str, Any]:
         """The arguments of `Log` that no column holds."""
-        estimate = {"propensity": "estimate"} if self.propensity == "estimate" else {}
-        return {"support": self.support or None, "random_support": self.random_support, **estimate}
+        given = {} if self.propensity_column else {"propensity": self.propensity}
+        return {"support": self.support or None, "random_support": self.random_support, **given}
+
+    @property
+    def propensity_column(self) -> str | None:
+        named = isinstance(self.propensity, str) and self.propensity != "estimate"
+        return str(self.propensity) if named else None
 
     @property
     def names(self) -> list[str]:
-        propensity = None if self.propensity == "estimate" else self.propensity
-        single = (self.action, self.reward, propensity, self.sample_weight, self.cluster)
+        single = (
+            self.action,
+            self.reward,
+            self.propensity_column,
+            self.sample_weight,
+            self.cluster,
+        )
         return [*(self.context or ()), *(name for name in single if name is not None)]
 
 
@@ -107,7 +119,7 @@ def read_log(
     context: Sequence[str] | str | None = None,
     action: str | None = None,
     reward: str | None = None,
-    propensity: str | None = None,
+    propensity: str | float | None = None,
     logging_prefix: str | None = None,
     support: bool | None = None,
     support_prefix: str | None = None,
@@ -125,7 +137,8 @@ def read_log(
         context: The context's columns.
         action: The column of played actions.
         reward: The column of rewards.
-        propensity: The column of the played action's probability, or "estimate".
+        propensity: The column of the played action's probability, one number for all rows, or
+            "estimate".
         logging_prefix: In its place, what the logging policy's columns have before each label.
         support: True if every action was possible on every row.
         support_prefix: In its place, the prefix of columns that say which were.
@@ -285,8 +298,8 @@ def log_arguments(table: Table, layout: Layout, labels: Sequence[Hashable] = ())
     }
     if layout.actions is not None:
         arguments["actions"] = _listed(layout.actions, labels)
-    if layout.propensity not in (None, "estimate"):
-        arguments["propensity"] = table.numbers(str(layout.propensity))
+    if layout.propensity_column:
+        arguments["propensity"] = table.numbers(layout.propensity_column)
     for name, prefix in (
         ("logging_policy", layout.logging_prefix),
         ("support", layout.support_prefix),
