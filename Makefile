@@ -11,7 +11,7 @@ demo: .venv/built
 
 test: .venv/built .venv/group-test
 	cargo test --release
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/built .venv/group-lint
 	cargo fmt --check
@@ -23,6 +23,8 @@ lint: .venv/built .venv/group-lint
 
 bench: .venv/built .venv/group-bench
 	$(BIN)/python benches/kernel.py --plot docs/speed.png $(if $(DATA),--data $(DATA))
+	$(BIN)/python benches/calls.py
+	$(BIN)/python benches/scale.py
 
 # Installs from a wheel, the source distribution and git, each into a clean environment.
 package: .venv/ready

@@ -53,7 +53,7 @@ def with_overlap(data: Sample) -> Iterator[Case]:
     yield (
         "evaluate_robust",
         lambda: robust(data.evaluator()),
-        fit | {"second fit": fit["fit"], "SciPy": data.dual},
+        fit | {"refit": fit["fit"], "dual": data.dual},
     )
 
 
@@ -73,7 +73,7 @@ def without_overlap(data: Sample, folder: Path) -> Iterator[Case]:
     yield (
         "compare, radius",
         lambda: data.evaluator().compare(policy, None, LIPSCHITZ, radius=RADIUS),
-        bounds | {"second fit": data.cross_fit, "SciPy": data.dual, "SciPy again": data.dual},
+        bounds | {"refit": data.cross_fit, "duals": lambda: (data.dual(), data.dual())},
     )
     yield "sensitivity", lambda: data.evaluator().sensitivity(policy), fit | sweep
     yield (
@@ -159,7 +159,8 @@ def _three_plots() -> None:
         figure.savefig(io.BytesIO(), format="svg")
 
 
-def measure(shape: Shape, cases: Iterator[Case], only: str) -> None:
+def measure(cases: Iterator[Case], only: str) -> Iterator[tuple[str, str]]:
+    """Each call with its floor's name, and its time, its memory and its time over the floor's."""
     steps: dict[str, Call] = {}
     seconds = cache(lambda name: best_of(steps[name], slow=1).wall)
     for name, ours, floor in cases:
@@ -167,20 +168,33 @@ def measure(shape: Shape, cases: Iterator[Case], only: str) -> None:
             steps |= floor
             with peak_bytes() as peak:
                 time = best_of(ours, slow=1).wall
-            memory = "" if name[0] == "$" else round(peak() / 1e6)
-            least = sum(map(seconds, floor))
-            show(name, shape, time, memory, " + ".join(floor), least, time / least)
+            memory = "" if name[0] == "$" else f", {peak() / 1e6:,.0f} MB"
+            ratio = time / sum(map(seconds, floor))
+            print(name, time, memory, ratio, file=sys.stderr)
+            yield (
+                f"`{name}` | {' + '.join(floor)}",
+                f"**{ratio:.{1 * (ratio < 10)}f}** ({time:.2g} s{memory})",
+            )
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="*", type=int, default=range(len(SHAPES)))
     parser.add_argument("--only", default="")
     chosen = parser.parse_args()
-    heading("calls", ["call", "rows x actions x columns", "s", "MB", "floor", "its s", "ratio"])
+    columns: dict[Shape, dict[str, str]] = {}
     for shape in (SHAPES[i] for i in chosen.shapes):
-        measure(shape, with_overlap(Sample(shape, overlap=True)), chosen.only)
+        columns[shape] = dict(measure(with_overlap(Sample(shape, overlap=True)), chosen.only))
         with tempfile.TemporaryDirectory() as folder:
             data = Sample(shape, overlap=False)
-            measure(shape, without_overlap(data, Path(folder)), chosen.only)
-            measure(shape, reading(data, Path(folder)), chosen.only)
+            for cases in (without_overlap, reading):
+                columns[shape] |= measure(cases(data, Path(folder)), chosen.only)
+    heading(
+        "time over the floor's, by rows x actions x columns", ["call", "floor", *map(str, columns)]
+    )
+    for call in dict.fromkeys(call for column in columns.values() for call in column):
+        show(call, *(column.get(call, "") for column in columns.values()))
+
+
+if __name__ == "__main__":
+    main()

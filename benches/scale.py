@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 import resource
 import subprocess
 import sys
@@ -154,19 +155,24 @@ def capped() -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         command = _write(folder, 40)
-        # A child's own peak would start from this process's.
-        watched = (
-            "import atexit, runpy, sys; sys.argv = sys.argv[2:]; atexit.register(lambda: "
-            "open(%r, 'w').write(open('/proc/self/status').read())); "
-            "runpy.run_module('opebounds')"
-        )
-        seconds, result = _timed(["-c", watched % f"{folder}/_status", *command])
+        # The command reports its own peak, since `getrusage` would count this process's too.
+        script = f"""
+import runpy, shutil, sys
+sys.argv = sys.argv[2:]
+try:
+    runpy.run_module("opebounds")
+finally:
+    shutil.copy("/proc/self/status", "{folder}/_status")
+"""
+        seconds, result = _timed(["-c", script, *command])
         peak = int(Path(folder, "_status").read_text().split("VmHWM:")[1].split()[0]) * 1024
     show(result["parts"], seconds, 1e6 * seconds / result["rows"], peak / 1e9)
 
 
 def workers() -> None:
     from distributed import LocalCluster
+
+    logging.disable(logging.WARNING)
 
     heading(
         "4 million rows, 10 actions and 5 columns",

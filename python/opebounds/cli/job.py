@@ -17,16 +17,17 @@ from opebounds.errors import InputError, printable
 from opebounds.evaluator import Evaluator
 from opebounds.geometry.metric import Metric
 from opebounds.inputs.log import Log
-from opebounds.parts.log import SMALLEST_DEFAULT_PART, LargeLog
+from opebounds.parts.log import LargeLog
 from opebounds.readers import files
 from opebounds.readers.dsjson import Decisions
 from opebounds.readers.files import spelling
-from opebounds.readers.logs import Layout, LogFile, StoredPolicy, located
+from opebounds.readers.layout import Layout, StoredPolicy
+from opebounds.readers.logs import LogFile, located
 from opebounds.readers.table import Table
 
 ROLES = ("policy", "baseline")
-MOST_WHOLE_PARTS = 4
-"""A Parquet log is read whole unless it would make more parts than this."""
+MOST_WHOLE_ROWS, MOST_WHOLE_PARTS = 1_000_000, 4
+"""A Parquet log is read whole unless it is past both of these."""
 
 
 class Job:
@@ -44,15 +45,11 @@ class Job:
         self.policies: dict[str, Any] = dict(stored)
         self.source: Table | Decisions | None = None
         log = self._in_parts(stored) or self._whole(stored)
-        for role in ROLES:
-            if flags.get(f"{role}_uniform"):
-                listed = flags["actions"] or flags["logging_prefix"] or flags["support_prefix"]
-                self.policies[role] = partial(
-                    _uniform,
-                    log.actions
-                    if listed or flags["full_support"] or not flags["action"]
-                    else log.played_labels,
-                )
+        # Numbers that were skipped are no actions, unless something lists them.
+        listing = ("actions", "logging_prefix", "support_prefix", "full_support")
+        listed = any(flags[name] for name in listing) or not flags["action"]
+        for role in (role for role in ROLES if flags.get(f"{role}_uniform")):
+            self.policies[role] = partial(_uniform, log.actions if listed else log.played_labels)
         self.lipschitz = _numbers(flags["lipschitz"], "--lipschitz")
         self.evaluator = Evaluator(
             log,
@@ -165,10 +162,7 @@ def _is_large(paths: files.Paths) -> bool:
     found = files.find(paths)
     if any(files.format_of(path) != "parquet" for path in found):
         return False
-    return (
-        sum(files.open_part(path, (), "").rows for path in found)
-        > MOST_WHOLE_PARTS * SMALLEST_DEFAULT_PART
-    )
+    return sum(files.open_part(path, (), "").rows for path in found) > MOST_WHOLE_ROWS
 
 
 def _uniform(labels: Sequence[Hashable], contexts: Any) -> pl.DataFrame:

@@ -15,10 +15,11 @@ from opebounds.deploy.rules import LinearRule, Rule, TreeRule
 from opebounds.errors import InputError
 from opebounds.geometry.index import label_duplicates
 from opebounds.inputs import arrays
+from opebounds.inputs.actions import Actions
 from opebounds.inputs.arrays import Bools, Floats, Ints, Labels
 from opebounds.inputs.features import Contexts, Schema
-from opebounds.inputs.log import MOST_ROWS
-from opebounds.inputs.policies import Actions, Choices, Reader, is_function
+from opebounds.inputs.limits import MOST_ROWS
+from opebounds.inputs.policies import Choices, Reader, is_function
 from opebounds.models.basis import Indicators
 from opebounds.results.base import Result
 from opebounds.results.estimates import Comparison, Evaluation

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -13,14 +13,12 @@ from numpy.typing import NDArray
 
 from opebounds.errors import InputError, NewActionsError, listing
 from opebounds.inputs import arrays, frames, policies
+from opebounds.inputs.actions import Actions, list_actions
 from opebounds.inputs.arrays import Bools, Floats, Ints, Labels
 from opebounds.inputs.features import Contexts
-from opebounds.inputs.policies import Actions, Policy, Reader
+from opebounds.inputs.limits import MOST_ACTIONS, check_shapes, check_size
+from opebounds.inputs.policies import Policy, Reader
 
-MOST_ROWS = 200_000_000
-MOST_ACTIONS = 100_000
-MOST_CELLS = 2_000_000_000
-"""Rows times actions, or times columns."""
 SMALLEST_PROPENSITY = 1e-50
 
 
@@ -86,7 +84,7 @@ class Log:
         per_row |= {"logging_policy": logging_policy, "propensity": propensity}
         index = frames.common_index(per_row | {"sample_weight": sample_weight, "cluster": cluster})
         table = support if logging_policy is None else logging_policy
-        _check_size_early(context, actions, table)
+        check_shapes(context, actions, table)
         contexts = Contexts.read(context, "context")
         if not (rows := len(contexts.matrix)):
             raise InputError("context has no rows; expected at least one")
@@ -284,57 +282,6 @@ class Log:
         check_size(len(self), len(labels))
         actions = Actions(labels, labels == tuple(range(len(labels))), open=True)
         return self.replace(reader=Reader(self.reader.contexts, actions, self.reader.slots))
-
-
-def check_size(rows: int, actions: int = 1, columns: int = 1) -> None:
-    if actions > MOST_ACTIONS:
-        raise InputError(f"the log has {actions:,} actions, and the limit is {MOST_ACTIONS:,}")
-    for count, what, most in (
-        (rows, "rows", MOST_ROWS),
-        (rows * actions, "rows times actions", MOST_CELLS),
-        (rows * columns, "rows times columns", MOST_CELLS),
-    ):
-        if count > most:
-            raise InputError(
-                f"the log has {count:,} {what}, and the limit in memory is {most:,}; scan_log "
-                "takes Parquet files in parts"
-            )
-
-
-def _check_size_early(context: Any, actions: Any, table: Any) -> None:
-    """From shapes alone, before anything is copied."""
-    rows, columns, *_ = (*np.shape(context), 1, 1) if hasattr(context, "shape") else (0, 1)
-    width = len(actions) if isinstance(actions, Sized) else (*getattr(table, "shape", ()), 1, 1)[1]
-    if isinstance(rows, int):
-        check_size(rows, width, columns)
-
-
-def list_actions(actions: Any, seen: Labels, table: Any, columns: Labels | None = None) -> Actions:
-    """As the user lists them, or as a table's columns do, or else those that were played."""
-    if isinstance(actions, Actions):
-        return actions
-    if actions is not None:
-        codes, labels = arrays.labelled(actions, "actions")
-        if len(labels) < len(codes):
-            raise InputError(f"actions lists {labels[np.argmax(np.bincount(codes))]!r} twice")
-        return Actions(tuple(labels[code] for code in codes), True)
-    width = 0
-    if (frame := frames.as_frame(table)) is not None and len(frame.columns) > 1:
-        columns = tuple(frame.columns)
-    elif table is not None and len(shape := arrays.as_array(table, "logging_policy").shape) > 1:
-        width = shape[1]
-    if columns is not None:
-        spelt = {str(label): label for label in seen}
-        labels = tuple(spelt.get(str(column), column) for column in columns)
-        counted = sorted(map(str, labels)) == sorted(map(str, range(len(labels))))
-        if counted and all(isinstance(label, int) for label in seen):
-            return Actions(tuple(range(len(labels))), True)
-        return Actions(labels, False)
-    counts = [label for label in seen if isinstance(label, int) and label >= 0]
-    # Large whole numbers, far apart, are identifiers rather than positions.
-    if len(counts) == len(seen) and (width > 1 or max(counts) < 2 * len(seen) + 64):
-        return Actions(tuple(range(width if width > 1 else max(counts) + 1)), True, table is None)
-    return Actions(seen, False, table is None)
 
 
 def _positions(actions: Actions, codes: Ints, seen: Labels) -> Ints:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opebounds.errors import InputError, NewActionsError, listing
+from opebounds.errors import InputError
 from opebounds.inputs import arrays, frames
+from opebounds.inputs.actions import Actions
 from opebounds.inputs.arrays import Floats, Ints, Labels, Rows
 from opebounds.inputs.features import Contexts
 
@@ -25,57 +25,6 @@ class Policy(Protocol):
         """Probabilities with a column for each action. Callers must not change them."""
 
     def take(self, rows: Ints) -> Policy: ...
-
-
-@dataclass(frozen=True)
-class Actions:
-    """The actions' labels, in column order."""
-
-    labels: Labels
-    ordered: bool
-    """Whether users know this order, so that unlabelled columns can be trusted to follow it."""
-    open: bool = False
-    """Whether a policy may bring more, since nothing that the user stated rules them out."""
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def positions(self, labels: Sequence[Hashable], name: str) -> Ints:
-        # Polars and Arrow can only name a column with text, so the column "3" is the action 3.
-        position: dict[Hashable, int] = {str(label): i for i, label in enumerate(self.labels)}
-        position.update((label, i) for i, label in enumerate(self.labels))
-        new = tuple(
-            label for label in labels if label not in position and str(label) not in position
-        )
-        if new:
-            raise NewActionsError(
-                f"{name} names {listing(new)}, but the log's actions are {listing(self.labels)}; "
-                "list every action in Log(actions=)",
-                new,
-            )
-        found = [position.get(label, position.get(str(label))) for label in labels]
-        if len(set(found)) < len(found):
-            raise InputError(f"{name} names an action twice among {listing(labels)}")
-        return np.array(found, np.intp)
-
-    def arrange(self, table: NDArray[Any], labels: Labels | None, name: str, start: int) -> Floats:
-        """A table's numbers with a column for each action. An action that it leaves out gets 0."""
-        if labels is not None:
-            arranged = np.zeros((len(table), len(self)))
-            arranged[:, self.positions(labels, name)] = arrays.to_floats(table, name, labels, start)
-            return arranged
-        if not self.ordered:
-            raise InputError(
-                f"{name} has unlabelled columns, and the order of the actions "
-                f"{listing(self.labels)} is unknown; pass a frame, or give Log(actions=)"
-            )
-        if table.shape[1] != len(self):
-            message = f"{name} has {table.shape[1]} columns; expected one for each of the log's "
-            message += f"{len(self)} actions, which Log(actions=) can list"
-            if table.shape[1] > len(self) and self.labels == tuple(range(len(self))):
-                raise NewActionsError(message, tuple(range(len(self), table.shape[1])))
-            raise InputError(message)
-        return arrays.to_floats(table, name, self.labels, start)
 
 
 @dataclass(frozen=True)

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from opebounds.errors import InputError, printable
 from opebounds.inputs import arrays, frames
+from opebounds.inputs.actions import list_actions
 from opebounds.inputs.arrays import Floats, Labels
-from opebounds.inputs.log import Log, list_actions
-from opebounds.inputs.policies import Actions
-from opebounds.parts.dealing import CLUSTER
+from opebounds.inputs.log import Log
 from opebounds.parts.executors import executor_for
+from opebounds.parts.form import Form, Stored, load
 from opebounds.parts.pieces import Piece, pieces_of
 from opebounds.readers import files
-from opebounds.readers.logs import Layout, StoredPolicy, columns_for, located, log_arguments
+from opebounds.readers.layout import Layout, StoredPolicy, log_arguments
 from opebounds.readers.table import Table
 
 PART_BYTES = 500e6
@@ -29,7 +28,6 @@ FEWEST_PART_ROWS = 1000
 SMALLEST_DEFAULT_PART = 20_000
 MOST_PARTS = 10_000
 PIECE_CELLS = 8_000_000
-Stored = Mapping[str, StoredPolicy]
 
 
 def scan_log(
@@ -123,10 +121,7 @@ class LargeLog:
         except InputError as error:
             if not re.match(r"(\w+|\w+ column .*?): row \d+", str(error)):
                 raise
-            for _ in self.executor.map(
-                partial(self.form.check, check, stored), self.pieces(stored)
-            ):
-                pass
+            list(self.executor.map(partial(self.form.check, check, stored), self.pieces(stored)))
             raise InputError(re.sub(r"row \d+", "a row", str(error), count=1)) from None
 
 
@@ -134,70 +129,6 @@ def default_part_rows(layout: Layout, actions: int) -> int:
     """From the measured peak of a row, when every action has to be bounded."""
     row_bytes = 300 + 40 * len(layout.context or ()) + 70 * actions
     return max(int(PART_BYTES / row_bytes), SMALLEST_DEFAULT_PART)
-
-
-@dataclass(frozen=True)
-class Form:
-    """Turns pieces of files into one flat frame, and such a frame into a log and its policies."""
-
-    layout: Layout
-    known: Labels
-    actions: Actions
-    as_pandas: bool
-
-    def flat(self, stored: Stored, piece: Piece) -> pl.DataFrame | None:
-        return (
-            None
-            if (table := _load(self.layout, stored, piece)) is None
-            else self._flat(stored, table)
-        )
-
-    def _flat(self, stored: Stored, table: Table) -> pl.DataFrame:
-        arguments = log_arguments(table, self.layout, self.known) | {
-            role: policy.read(table, self.layout.names, self.known)
-            for role, policy in stored.items()
-        }
-        columns = {}
-        for role, value in arguments.items():
-            if isinstance(value, pl.Series):
-                columns[role] = value
-            elif isinstance(value, pl.DataFrame):
-                columns |= {f"{role}/{column.name}": column for column in value}
-        # One piece's labels may all look like numbers when another's do not.
-        labels = pl.col(pl.Int64, pl.Categorical).cast(pl.String)
-        flat = pl.DataFrame(dict(sorted(columns.items()))).with_columns(labels)
-        return flat.with_columns(pl.col(CLUSTER).hash()) if CLUSTER in flat else flat
-
-    def restore(self, flat: pl.DataFrame, stored: Stored) -> tuple[Log, dict[str, Any]]:
-        layout, arguments = self.layout, dict[str, Any]()
-        for column in flat:
-            role, slash, name = column.name.partition("/")
-            if slash:
-                arguments.setdefault(role, {})[name] = column
-            else:
-                arguments[role] = column
-        arguments = {k: pl.DataFrame(v) if isinstance(v, dict) else v for k, v in arguments.items()}
-        context = arguments.pop("context")[list(layout.context or ())].cast(
-            {pl.String: pl.Categorical}
-        )
-        policies = {role: arguments.pop(role) for role in stored}
-        arguments = layout.stated | arguments | {"actions": self.actions}
-        return Log(context.to_pandas() if self.as_pandas else context, **arguments), policies
-
-    def hash(self, piece: Piece) -> int:
-        flat = self.flat({}, piece)
-        return 0 if flat is None else int(flat.hash_rows().to_numpy().sum())
-
-    def check(
-        self, check: Callable[[Log, dict[str, Any]], object], stored: Stored, piece: Piece
-    ) -> None:
-        if (table := _load(self.layout, stored, piece)) is not None:
-            # Sorted files may leave a piece with no weight, which is no fault.
-            flat = self._flat(stored, table)
-            if "sample_weight" in flat and not (flat["sample_weight"] != 0).any():
-                flat = flat.drop("sample_weight")
-            with located(table):
-                check(*self.restore(flat, stored))
 
 
 @dataclass(frozen=True)
@@ -217,15 +148,9 @@ def _survey(layout: Layout, piece: Piece) -> _Survey | None:
     reward = table.numbers(layout.reward).to_numpy()
     outline = reward[[reward.argmin(), reward.argmax(), np.argmax((reward != 0) & (reward != 1))]]
     first = next(part for part in piece if part.rows)
-    header = _load(layout, {}, [replace(first, frame=first.frame.head(1))])
+    header = load(layout, {}, [replace(first, frame=first.frame.head(1))])
     assert header is not None
     return _Survey(len(table), table.labels(layout.action).unique().to_list(), outline, header)
-
-
-def _load(layout: Layout, stored: Stored, piece: Piece) -> Table | None:
-    table = Table(piece)
-    table.load(columns_for(table, layout, stored.values()), may_be_empty=True)
-    return table if len(table) else None
 
 
 def _parquet_width(source: files.Paths) -> int:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -22,46 +21,16 @@ from opebounds.estimation.settings import Options, Settings
 from opebounds.estimation.study import Study
 from opebounds.estimation.weighting import Reach
 from opebounds.inputs.arrays import Floats, dot
-from opebounds.inputs.log import Log
 from opebounds.inputs.policies import is_function
 from opebounds.parallel import Threads
-from opebounds.parts.dealing import Dealer
-from opebounds.parts.log import Form, LargeLog, Stored
+from opebounds.parts.dealt import Dealt
+from opebounds.parts.form import Stored
+from opebounds.parts.log import LargeLog
 from opebounds.parts.pooling import Pool
 from opebounds.posing import Named, pose
-from opebounds.readers.logs import StoredPolicy
+from opebounds.readers.layout import StoredPolicy
 
 _Found = TypeVar("_Found")
-
-FEWEST_CLUSTERS = 30
-
-
-@dataclass(frozen=True)
-class Builder:
-    """All that a worker needs to make a study of one part."""
-
-    form: Form
-    dealer: Dealer
-    stored: Stored
-    settings: Settings
-    threads: Threads
-    rows: int
-
-    def study(self, number: int, *hands: Any) -> tuple[Study, dict[str, Any]]:
-        flat = self.dealer.collect(*hands)
-        log, policies = (None, {}) if flat is None else self.form.restore(flat, self.stored)
-        clusters = math.inf if log is None or log.cluster is None else log.cluster.max() + 1
-        if log is None or (clusters < FEWEST_CLUSTERS and self.dealer.parts > 1):
-            raise InputError(
-                f"a part of the log has fewer than {FEWEST_CLUSTERS} clusters, since a cluster "
-                "stays whole; raise part_rows"
-            )
-        # Parts of a log with few distinct rows are alike, and must not share their random choices.
-        settings = dataclasses.replace(self.settings, seed=(self.settings.seed + number) % 2**32)
-        return Study(log, settings, self.threads, len(log) / self.rows), policies
-
-    def run(self, work: Callable[[Study, dict[str, Any]], _Found], *part: Any) -> _Found:
-        return work(*self.study(*part))
 
 
 class Passes:
@@ -82,9 +51,8 @@ class Passes:
     def inquiry(self, named: Named, options: Options) -> Inquiry:
         stored = {role: p for role, p in named.items() if isinstance(p, StoredPolicy)}
         for role, policy in named.items():
-            if not (
-                role in stored or is_function(policy) or (policy is None and role == "baseline")
-            ):
+            is_logger = policy is None and role == "baseline"
+            if not (role in stored or is_function(policy) or is_logger):
                 raise InputError(
                     f"{role} is of type {type(policy).__name__}, but a large log's rows get "
                     "shuffled; pass a function of contexts, a fitted classifier or "
@@ -101,51 +69,10 @@ class Passes:
     def _dealt(self, stored: Stored) -> Dealt:
         dealt = self._last
         if dealt is None or dealt.builder.stored != stored:
+            # The old one goes first, so that two are never on disk at once.
             self._last = dealt = None
-            self._last = dealt = Dealt(self, stored)
+            self._last = dealt = Dealt(self.log, self.settings, self.threads, stored)
         return dealt
-
-
-class Dealt:
-    """A large log in random parts, with the first of them at hand."""
-
-    def __init__(self, passes: Passes, stored: Stored) -> None:
-        self.log = log = passes.log
-        dealer, threads = Dealer(log.parts, passes.settings.seed), passes.threads
-        self._hands = dealer.deal(log.executor, partial(log.form.flat, stored), log.pieces(stored))
-        own = Threads(threads.n_jobs or log.executor.threads)
-        self.builder = Builder(log.form, dealer, stored, passes.settings, own, len(log))
-        (first,) = log.executor.map(lambda *hands: hands, *(hands[:1] for hands in self._hands))
-        with self.located({}):
-            self.sample = dataclasses.replace(self.builder, threads=threads).study(0, *first)
-            if isinstance(passes.settings.metric.scale, str) and log.parts > 1:
-                settings = self._with_whole_scale()
-                self.builder = dataclasses.replace(self.builder, settings=settings)
-                study, policies = self.sample
-                self.sample = Study(study.log, settings, threads, study.share), policies
-
-    def located(self, named: Named) -> Any:
-        return self.log.located(partial(_check_policies, named), self.builder.stored)
-
-    def map(
-        self, work: Callable[[Study, dict[str, Any]], _Found], builder: Builder | None = None
-    ) -> Iterator[_Found]:
-        run = partial((builder or self.builder).run, work)
-        return self.log.executor.map(run, range(self.log.parts), *self._hands)
-
-    def _with_whole_scale(self) -> Settings:
-        """Units taken from the data decide what L means, so they come from all of it."""
-        study = self.sample[0]
-        rows, lows, highs, means, variances = map(np.array, zip(*self.map(_spread), strict=True))
-        spread = highs.max(axis=0) - lows.min(axis=0)
-        if study.settings.metric.scale == "std":
-            between = np.square(means - np.average(means, 0, rows))
-            spread = np.sqrt(np.average(variances + between, 0, rows)) * (spread > 0)
-        units = 1 / np.array(study.space.distance.weights)
-        numeric = np.setdiff1d(np.flatnonzero(spread), study.space.distance.categories)
-        units[numeric] = spread[numeric]
-        metric = dataclasses.replace(study.settings.metric, scale=units.tolist())
-        return dataclasses.replace(study.settings, metric=metric)
 
 
 class InParts(Inquiry):
@@ -188,15 +115,10 @@ class InParts(Inquiry):
             for action, (mass, spacing) in self._spacings.items()
             if self.study.assumes(lipschitz[action])
         )
-        margins = np.abs(
-            np.subtract(
-                estimate.ends,
-                (estimate.lower, estimate.upper),
-                where=np.isfinite(estimate.ends),
-                out=np.zeros(2),
-            )
+        pairs = zip(estimate.ends, (estimate.lower, estimate.upper), strict=True)
+        return loss + max(
+            (abs(end - bound) for end, bound in pairs if math.isfinite(end)), default=0.0
         )
-        return loss + float(margins.max())
 
     @cached_property
     def _spacings(self) -> dict[int, tuple[float, float]]:
@@ -245,22 +167,10 @@ def _ask(
 
 
 def _sides(question: Question) -> list[Question]:
-    return [
-        question,
-        *((question.policy, question.baseline) if question.contrast.is_difference else ()),
-    ]
+    if question.contrast.is_difference:
+        return [question, question.policy, question.baseline]
+    return [question]
 
 
 def _reaches(question: Question) -> list[Reach | None]:
     return [side.weighting.reach for side in _sides(question)]
-
-
-def _spread(study: Study, _: object) -> tuple[int, Floats, Floats, Floats, Floats]:
-    x = study.log.context
-    return len(x), x.min(axis=0), x.max(axis=0), x.mean(axis=0), x.var(axis=0)
-
-
-def _check_policies(named: Named, log: Log, policies: dict[str, Any]) -> None:
-    for role, policy in {**named, **policies}.items():
-        if policy is not None and not isinstance(policy, LearnedPolicy):
-            log.read_policy(policy, role)

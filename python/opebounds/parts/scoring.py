@@ -19,7 +19,7 @@ from opebounds.inputs import frames
 from opebounds.parts.executors import executor_for
 from opebounds.parts.pieces import Piece, pieces_of
 from opebounds.readers import files
-from opebounds.readers.logs import ENCODING
+from opebounds.readers.layout import ENCODING
 from opebounds.readers.table import Table
 from opebounds.storage import replacing
 

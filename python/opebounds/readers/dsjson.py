@@ -14,7 +14,7 @@ import polars as pl
 from opebounds.errors import InputError, listing, printable, unknown
 from opebounds.inputs import arrays
 from opebounds.inputs.features import MOST_COLUMNS
-from opebounds.inputs.log import check_size
+from opebounds.inputs.limits import check_size
 from opebounds.readers import files
 
 ABSENT = "(absent)"
