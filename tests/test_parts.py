@@ -149,6 +149,31 @@ def test_one_part_speaks_for_all_where_it_alone_shows_something(both, frame):
     assert "Never played in some parts" in str(found) and found.parts_tolerance > 0.5
 
 
+def test_only_the_whole_log_can_contradict_a_stated_support(tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.random(40_000)
+
+    def evaluate(rare):
+        chance = np.where(x < 0.6, 0.5, rare)
+        played = rng.random(len(x)) < chance
+        rows = {
+            "x": x,
+            "a": played.astype(int),
+            "r": x < 0.5,
+            "p": np.where(played, chance, 1 - chance),
+        }
+        pl.DataFrame(rows).write_parquet(path := tmp_path / "log.parquet")
+        log = ob.scan_log(
+            path, context="x", action="a", reward="r", propensity="p", support=True, part_rows=1000
+        )
+        return ob.Evaluator(log, estimator="ipw").evaluate(lambda x: np.ones(len(x), int))
+
+    # Some of the forty parts see none of the rare rows.
+    assert evaluate(0.006).lower == pytest.approx(0.5, abs=0.02)
+    with pytest.raises(ob.InputError, match="stated support contradicts"):
+        evaluate(0.0)
+
+
 def test_a_users_model_is_held_to_the_steepest_part(both):
     _, parts = both(outcome_model=LinearRegression())
     with pytest.raises(ob.InfeasibleError) as caught:

@@ -64,7 +64,7 @@ class Estimate:
     bracket: Bracket | None = None
     """What gave `ends`, where the value is close enough to a sum of scores."""
     allowance: Range = (0.0, 0.0)
-    """The part of each margin that stands for bias, which adding up parts does not shrink."""
+    """For bias on each side, which adding up parts does not shrink as it does noise."""
     note: str | None = None
 
     @property

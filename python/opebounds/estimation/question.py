@@ -13,12 +13,15 @@ from opebounds.estimation.bracket import INFEASIBLE, NORMAL, Bracket, Estimate
 from opebounds.estimation.cache import ROOM, Cache
 from opebounds.estimation.envelopes import Envelopes
 from opebounds.estimation.intervals import Scores
-from opebounds.estimation.settings import Options
+from opebounds.estimation.settings import Options, Range
 from opebounds.estimation.study import Study
 from opebounds.estimation.weighting import Contrast, Reach, Split, Weighting
 from opebounds.inputs import arrays
 from opebounds.inputs.arrays import Floats
 from opebounds.inputs.policies import Choices, Policy
+
+STEERED_ROWS = 3.0
+"""Measured in the worst world of the coverage study, at 1,000 rows."""
 
 
 def against(study: Study, policy: Policy, baseline: Policy | None) -> Contrast:
@@ -115,8 +118,19 @@ class Question:
         for lipschitz, lower, upper in zip(grid, *self.bounds(grid), strict=True):
             bracket = self.bracket(lipschitz)
             ends = bracket.interval(self.options.level)
-            found.append(Estimate(float(lower), float(upper), ends, possible, bracket))
+            bias = self._allowance(bracket) if self.bounded_actions(lipschitz) else (0.0, 0.0)
+            found.append(Estimate(float(lower), float(upper), ends, possible, bracket, bias))
         return found
+
+    @staticmethod
+    def _allowance(bracket: Bracket) -> Range:
+        """Choosing how to borrow by the rewards themselves steers a limit by a few rows' scores.
+        One log's noise hides that, but it is the same in every part, and does not average out."""
+        low, high = (
+            STEERED_ROWS * math.sqrt(limit.variance / bracket.units)
+            for limit in (bracket.low, bracket.high)
+        )
+        return low, high
 
     def bracket(self, lipschitz: Floats) -> Bracket:
         return self.study.inference.bracket(*self.limits(lipschitz))

@@ -250,7 +250,8 @@ class Weighting:
         # A stated support does not say which supported actions are too rare to have turned up.
         if log.support_is_stated:
             self.reach = reach or Reach(self._shortfall(), self._is_heavy())
-            self._refuse_false_support(self.reach.missing)
+            if reach or study.share == 1:
+                self._refuse_false_support(self.reach.missing)
             if self.reach.heavy and cap < math.inf:
                 self.bounds = Split(study, contrast, cap, True)
 
@@ -291,7 +292,12 @@ class Weighting:
 
     def _refuse_false_support(self, shortfall: Limit) -> None:
         missing, error = shortfall.estimate, shortfall.margin(1)
-        one_row = 1 / np.quantile(self.study.propensity, 0.01) / self.study.inference.units
+        one_row = (
+            1
+            / np.quantile(self.study.propensity, 0.01)
+            / self.study.inference.units
+            * self.study.share
+        )
         if self.study.log.propensity is not None and missing > 5 * error + 8 * one_row + 0.02:
             raise InputError(
                 "the stated support contradicts the log: the importance weights leave "

@@ -44,7 +44,8 @@ class RobustLead:
             ours.scores[0].plus(theirs.scores[1], -1), ours.scores[1].plus(theirs.scores[0], -1)
         )
         ends = bracket.interval(self.level)
-        allowance = ours.allowance[0], theirs.allowance[0]
+        below, above = self.plain.allowance
+        allowance = below + ours.allowance[0], above + theirs.allowance[0]
         return Estimate(lower, upper, ends, bracket=bracket, allowance=allowance)
 
 

@@ -45,8 +45,9 @@ class RobustValue:
         found, bracket = self.at(radius, self.question.options.level), None
         if found.scores and self.study.share < 1:
             bracket = self.study.inference.bracket(*found.scores)
+        bias = found.allowance[0] + self.plain.allowance[0], self.plain.allowance[1]
         return Estimate(
-            found.lower, found.upper, found.ci, found.possible, bracket, found.allowance, found.note
+            found.lower, found.upper, found.ci, found.possible, bracket, bias, found.note
         )
 
     def at(self, radius: float, level: float) -> Answer:
