@@ -73,7 +73,8 @@ class Envelopes:
         rows = cells.rows[:: max(1, len(cells.rows) // TRIAL_QUERIES)]
         self.surface(cells.action).model.refuse_if_slow(
             study.space.locate(rows, cells.action),
-            float(lipschitz[cells.action]),
+            # At L = 0 there is nothing to search for, but the slope still has to be found.
+            float(lipschitz[cells.action]) or arrays.LARGEST,
             sum(pairs) / anchors[cells.action] / len(rows),
             study.threads.n_jobs or 0,
         )

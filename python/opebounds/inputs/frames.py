@@ -20,6 +20,8 @@ _LIBRARIES = ("pandas", "polars", "pyarrow")
 def _wrap(data: Any) -> Any:
     if isinstance(data, np.ndarray | list | tuple) or not any(m in sys.modules for m in _LIBRARIES):
         return None
+    if is_dask(data):
+        raise InputError("a Dask frame cannot be used here; compute it, or give it to scan_log")
     import narwhals as nw
 
     try:
@@ -45,10 +47,7 @@ def as_frame(data: Any) -> nw.DataFrame[Any] | None:
     import narwhals as nw
 
     if isinstance(wrapped, nw.LazyFrame):
-        raise InputError(
-            "a lazy frame cannot be used here; collect or compute it first, or give a Dask frame "
-            "to scan_log"
-        )
+        raise InputError("a lazy frame cannot be used here; collect it first")
     return wrapped if isinstance(wrapped, nw.DataFrame) else None
 
 

@@ -140,4 +140,4 @@ def smooth(study: Study, matrix: Floats, scores: Floats, mask: Bools | None) -> 
     from sklearn.linear_model import Ridge
 
     centred = scores - scores.mean(axis=1, keepdims=True)
-    return RegressorRule(study.basis, [Ridge(3.0).fit(study.basis(matrix), centred)])
+    return RegressorRule(study.basis, [Ridge(3.0, copy_X=False).fit(study.basis(matrix), centred)])

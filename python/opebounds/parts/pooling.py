@@ -13,9 +13,7 @@ from opebounds.estimation.bracket import Bracket, Estimate, Limit
 from opebounds.inputs.arrays import Floats
 from opebounds.results.base import Deferred
 
-AVERAGED = (
-    "At this radius the parts' intervals can only be averaged, which is wider than in memory."
-)
+AVERAGED = "The parts' intervals could only be averaged, which is wider than in memory."
 
 
 class Pool:

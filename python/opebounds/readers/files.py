@@ -21,7 +21,7 @@ from typing import IO, Any, NoReturn
 
 import polars as pl
 
-from opebounds.errors import InputError, printable
+from opebounds.errors import InputError, printable, wrong_type
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -56,7 +56,7 @@ def find(paths: Paths) -> list[Path]:
     if isinstance(paths, list | tuple) and paths:
         return [file for path in paths for file in find(path)]
     if not isinstance(paths, str | os.PathLike):
-        raise InputError(f"path is {paths!r}; expected a file, a folder or a glob")
+        raise wrong_type("path", paths, "a file, a folder or a glob")
     path = Path(paths).expanduser()
     if path.is_file():
         return [path]

@@ -96,7 +96,7 @@ def comparison(inquiry: Inquiry, lipschitz: Floats, radius: float, baseline: str
         advice=advice,
         breakdown_radius=breakdown,
         assumption=wording.assumption(study, lipschitz, sorted(bounded), has_cells),
-        notes=(*plain.notes, OWN_WORST_CASE),
+        notes=(*plain.notes, OWN_WORST_CASE, *filter(None, [found.note])),
     )
 
 
