@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import opebounds as ob
+import oracles
 import pytest
 from conftest import make_shop
 from joblib import Parallel, delayed
@@ -64,6 +65,14 @@ def test_an_envelope_pickles_by_value():
     points[:] = 0
     for found in Parallel(2)(delayed(envelope.bounds)(MANY[500:600], 2.0) for _ in range(2)):
         assert_array_equal(found, expected)
+
+
+def test_an_envelope_of_repeated_points_pickles_with_each_rows_own_value():
+    points, values = MANY[:2000].round(1), MANY[2000:4000, 0]
+    found = pickle.loads(pickle.dumps(ob.Envelope(points, values))).bounds(MANY[-50:], 2.0)
+    np.testing.assert_allclose(
+        found, oracles.envelopes(points, values, MANY[-50:], 2.0), atol=1e-12
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

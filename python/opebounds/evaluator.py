@@ -176,9 +176,7 @@ class Evaluator:
             estimator: "one_step", "snipw" or "ldr".
             options: `level`, `method` and `tolerance`, as for `evaluate`.
         """
-        radii, many = arrays.several(radius, "radius")
-        if not 0 < len(radii) <= MOST_STEPS:
-            raise InputError(f"radius has {len(radii)} values; expected 1 to {MOST_STEPS:,}")
+        radii, many = _steps(radius, "radius")
         estimator = arrays.choice(estimator, "estimator", ROBUST_ESTIMATORS)
         inquiry = self._source.inquiry({"policy": policy}, Options.read(**options))
         results = robust.evaluations(inquiry, _each(inquiry.study, lipschitz), radii, estimator)
@@ -239,11 +237,11 @@ class Evaluator:
     ) -> Sensitivity:
         """The value and the comparison over a grid of L, and the L at which the verdict breaks
         down."""
-        grid = None
-        if lipschitz is not None:
-            grid = np.array(arrays.several(lipschitz, "lipschitz", infinite=True)[0])
-            if not 0 < len(grid) <= MOST_STEPS:
-                raise InputError(f"lipschitz has {len(grid)} values; expected 1 to {MOST_STEPS:,}")
+        grid = (
+            None
+            if lipschitz is None
+            else np.array(_steps(lipschitz, "lipschitz", infinite=True)[0])
+        )
         lead = self._lead(policy, baseline, Options.read(level, method, tolerance))
         return sensitivity(lead, grid, _name(baseline))
 
@@ -289,6 +287,13 @@ def study_of(ev: Evaluator) -> Study:
             "the others"
         )
     return ev._source.study
+
+
+def _steps(value: Any, name: str, *, infinite: bool = False) -> tuple[list[float], bool]:
+    steps, many = arrays.several(value, name, infinite=infinite)
+    if not 0 < len(steps) <= MOST_STEPS:
+        raise InputError(f"{name} has {len(steps)} values; expected 1 to {MOST_STEPS:,}")
+    return steps, many
 
 
 def _each(study: Study, lipschitz: Lipschitz) -> Floats:

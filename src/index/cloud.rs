@@ -51,6 +51,18 @@ impl Cloud {
         &self.members
     }
 
+    /// The coordinates as they were given, row after row.
+    #[cfg(feature = "python")]
+    pub fn original(&self) -> Vec<f64> {
+        let mut out = vec![0.0; self.rows() * self.dim];
+        for i in 0..self.len() {
+            for &row in self.members(i) {
+                out[row as usize * self.dim..][..self.dim].copy_from_slice(self.point(i));
+            }
+        }
+        out
+    }
+
     pub fn rows(&self) -> usize {
         self.members.len()
     }

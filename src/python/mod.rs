@@ -89,6 +89,10 @@ impl Index {
         PyArray1::from_slice(py, self.0.cloud.order())
     }
 
+    fn points<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
+        self.0.cloud.original().into_pyarray(py)
+    }
+
     fn neighbours<'py>(
         &self,
         py: Python<'py>,

@@ -78,7 +78,7 @@ def _stated(study: Study, lipschitz: Floats) -> float | dict[Hashable, float]:
 def _common_fields(
     inquiry: Inquiry, lipschitz: Floats, found: Estimate, facts: Facts
 ) -> dict[str, Any]:
-    study, notes = inquiry.study, facts.notes(inquiry.sample)
+    study, notes = inquiry.study, facts.notes(inquiry.study)
     if facts.units < 2:
         notes.append("One row or cluster cannot show how much the estimate varies.")
     else:

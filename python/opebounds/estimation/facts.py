@@ -9,6 +9,7 @@ import numpy as np
 
 from opebounds.errors import listing
 from opebounds.estimation.question import Question, imputed
+from opebounds.estimation.study import Study
 from opebounds.inputs.arrays import Floats
 from opebounds.results.base import Deferred
 
@@ -63,9 +64,9 @@ class Facts:
         order = np.argsort(-self.unreached, kind="stable").tolist()
         return [a for a in order if self.unreached[a] > self.unreached[order[0]] / 5 > 0]
 
-    def notes(self, question: Question) -> list[str]:
+    def notes(self, study: Study) -> list[str]:
         """What was done that a reader should know of."""
-        study, log = question.study, question.study.log
+        log = study.log
         notes = [*log.notes, *sorted(self.model_notes)]
 
         def named(actions: frozenset[int]) -> str:

@@ -123,11 +123,9 @@ class Inference:
 
     def _skews(self, scores: Scores) -> list[_Skew]:
         coefficients, skews = self._weighted(scores.weight) + scores.lent_weight, []
-        for sign in (
-            sign
-            for sign, end in ((1, coefficients.max()), (-1, coefficients.min()))
-            if sign * end > 0
-        ):
+        for sign, end in ((1, coefficients.max()), (-1, coefficients.min())):
+            if not sign * end > 0:
+                continue
             signed = np.maximum(coefficients, 0) if sign == 1 else -np.minimum(coefficients, 0)
             # A cluster's rows may all share one reward, so its coefficients count as one.
             sizes = self._by_unit(signed)

@@ -38,10 +38,9 @@ def seem_to_lack_a_column(study: Study, actions: Sequence[int]) -> list[int]:
     sample = study.once("check sample", lambda: _Sample(study))
 
     def check(action: int) -> bool:
-        seen, evidence = sample.evidence(action)
         # Actions with the same support share one check.
-        key = ("missing column", arrays.digest(evidence))
-        return study.once(key, lambda: _check(sample, seen, evidence))
+        key = action if log.support is None else arrays.digest(log.support[sample.rows, action])
+        return study.once(("missing column", key), lambda: _check(sample, *sample.evidence(action)))
 
     with serial_blas():
         return [action for action in actions if check(action)]

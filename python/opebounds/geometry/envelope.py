@@ -33,20 +33,21 @@ class Envelope:
         n_jobs: int | None = None,
     ) -> None:
         frames.common_index({"points": points, "values": values})
-        self._schema, matrix = Schema.read(points, "points")
+        schema, matrix = Schema.read(points, "points")
         if not len(matrix):
             raise InputError("points has no rows; expected at least one")
-        self._distance = as_metric(metric).resolve(self._schema, matrix)
+        distance = as_metric(metric).resolve(schema, matrix)
         heights = arrays.vector(values, "values", len(matrix))
-        self.__setstate__((self._schema, self._distance, matrix.copy(), heights, Threads(n_jobs)))
+        self.__setstate__((schema, distance, matrix, heights, Threads(n_jobs)))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._state
+        # The index has the points already, so building need not pay for a second copy.
+        return self._schema, self._distance, self._index.points(), self._values, self._threads
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._state = state
-        self._schema, self._distance, points, values, threads = state
-        self._cones = Cones(Index(points, self._distance, threads.runner), values)
+        self._schema, self._distance, points, self._values, self._threads = state
+        self._index = Index(points, self._distance, self._threads.runner)
+        self._cones = Cones(self._index, self._values)
 
     def bounds(
         self,

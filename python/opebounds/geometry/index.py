@@ -27,6 +27,9 @@ class Index:
         self.runner = runner
         self.core = _core.Index(np.ascontiguousarray(points), spec, runner)
 
+    def points(self) -> Floats:
+        return self.core.points().reshape(self.size, -1)
+
     def order(self) -> Ints:
         """The rows in tree order, where each aligned run of 32 times a power of 2 is compact."""
         return self.core.order().astype(np.intp)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from opebounds.errors import InputError
+from opebounds.errors import InputError, wrong_type
 from opebounds.inputs import arrays, frames
 from opebounds.inputs.actions import Actions
 from opebounds.inputs.arrays import Floats, Ints, Labels, Rows
@@ -157,9 +157,11 @@ def tabulate(data: Any, name: str, actions: Labels) -> tuple[NDArray[Any] | None
         return None, None
     array = arrays.as_array(data, name)
     if array.ndim not in (1, 2, 3):
-        raise InputError(
-            f"{name} is of type {type(data).__name__}; expected a table of probabilities, a "
-            "vector of actions, a function of contexts or a fitted classifier"
+        raise wrong_type(
+            name,
+            data,
+            "a table of probabilities, a vector of actions, a function of contexts or a fitted "
+            "classifier",
         )
     is_vector = array.ndim == 1 or (array.shape[1:] == (1,) and len(actions) > 1)
     return None if is_vector else array, None

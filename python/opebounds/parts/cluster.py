@@ -17,11 +17,12 @@ from dask.base import is_dask_collection
 from dask.delayed import delayed
 
 from opebounds.errors import InputError, printable
+from opebounds.parts.executors import Deal
 
 _Result = TypeVar("_Result")
 
 PATIENCE = 10
-"""Seconds to wait for the scheduler, and for its first worker."""
+"""Seconds to wait for the scheduler."""
 
 
 class Cluster:
@@ -55,9 +56,7 @@ class Cluster:
         while running:
             yield running.popleft().result()
 
-    def deal(
-        self, work: Callable[..., Mapping[int, Any]], piles: int, items: Iterable[Any]
-    ) -> list[Any]:
+    def deal(self, work: Deal, piles: int, items: Iterable[Any]) -> list[Any]:
         tasks = [_task(partial(_deal_as_table, work), [item]) for item in items]
         with self._client.as_current():
             table = dask.dataframe.from_delayed(tasks, meta=_table({}), verify_meta=False)
@@ -94,7 +93,7 @@ def _table(hands: Mapping[int, Any]) -> Any:
     return pd.DataFrame({"pile": numbers, "hand": pd.arrays.ArrowExtensionArray(blobs)})
 
 
-def _deal_as_table(work: Callable[..., Mapping[int, Any]], item: Any) -> Any:
+def _deal_as_table(work: Deal, item: Any) -> Any:
     return _table(work(item))
 
 

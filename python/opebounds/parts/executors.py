@@ -17,7 +17,7 @@ import numpy as np
 from opebounds.errors import InputError, printable
 
 _Result = TypeVar("_Result")
-Dealer = Callable[..., Mapping[int, Any]]
+Deal = Callable[..., Mapping[int, Any]]
 """From an item to something for each of several piles, by number."""
 
 
@@ -28,7 +28,7 @@ class Executor(Protocol):
     def map(self, work: Callable[..., _Result], *items: Iterable[Any]) -> Iterator[_Result]:
         """As the built-in. A pile or a Dask partition among the items is loaded first."""
 
-    def deal(self, work: Dealer, piles: int, items: Iterable[Any]) -> list[Any]:
+    def deal(self, work: Deal, piles: int, items: Iterable[Any]) -> list[Any]:
         """Piles that stay out of this process's memory. Each loads as a list, in any order."""
 
 
@@ -56,7 +56,7 @@ class Local:
         for arguments in zip(*items, strict=True):
             yield work(*(x.compute() if hasattr(x, "compute") else x for x in arguments))
 
-    def deal(self, work: Dealer, piles: int, items: Iterable[Any]) -> list[Any]:
+    def deal(self, work: Deal, piles: int, items: Iterable[Any]) -> list[Any]:
         spill, places = _Spill(), collections.defaultdict[int, "array[int]"](lambda: array("q"))
         for hands in self.map(work, items):
             for pile, hand in hands.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -55,15 +56,17 @@ class LargeLog:
         if part_rows is not None:
             part_rows = arrays.whole(part_rows, "part_rows", FEWEST_PART_ROWS, 10**9)
         self.executor = executor_for(scheduler, from_dask)
-        seen = [x for x in self.executor.map(partial(_survey, layout), self.pieces({})) if x]
-        if not seen:
+        pieces = self.pieces({})
+        surveys = list(self.executor.map(partial(_survey, layout), pieces))
+        if not (seen := [survey for survey in surveys if survey]):
             raise InputError("the log has no rows")
         self._rows = sum(survey.rows for survey in seen)
         self.reward_outline = np.concatenate([survey.rewards for survey in seen])
         """A few rewards that show their range, and whether all are 0 or 1."""
         labels = {label for survey in seen for label in survey.labels}
         known = tuple(sorted(set(map(str, labels)) if str in map(type, labels) else labels))
-        header = log_arguments(seen[0].header, layout, known)
+        first = next(itertools.compress(pieces, surveys))
+        (header,) = self.executor.map(partial(_first_row, layout, known), [first])
         table = header.get("logging_policy", header["support"])
         actions = list_actions(header.get("actions"), known, table)
         self.form = Form(layout, known, actions, from_dask)
@@ -136,7 +139,6 @@ class _Survey:
     rows: int
     labels: list[Any]
     rewards: Floats
-    header: Table
 
 
 def _survey(layout: Layout, piece: Piece) -> _Survey | None:
@@ -147,10 +149,14 @@ def _survey(layout: Layout, piece: Piece) -> _Survey | None:
         return None
     reward = table.numbers(layout.reward).to_numpy()
     outline = reward[[reward.argmin(), reward.argmax(), np.argmax((reward != 0) & (reward != 1))]]
+    return _Survey(len(table), table.labels(layout.action).unique().to_list(), outline)
+
+
+def _first_row(layout: Layout, known: Labels, piece: Piece) -> dict[str, Any]:
     first = next(part for part in piece if part.rows)
-    header = load(layout, {}, [replace(first, frame=first.frame.head(1))])
-    assert header is not None
-    return _Survey(len(table), table.labels(layout.action).unique().to_list(), outline, header)
+    table = load(layout, {}, [replace(first, frame=first.frame.head(1))])
+    assert table is not None
+    return log_arguments(table, layout, known)
 
 
 def _parquet_width(source: files.Paths) -> int:
